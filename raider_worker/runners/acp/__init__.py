@@ -1,0 +1,1 @@
+"""The runner that has an outside program play an agent, over ACP."""

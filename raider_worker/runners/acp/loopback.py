@@ -1,0 +1,85 @@
+"""The worker's one HTTP server, on which its outside program reaches the Hall's tools and the model."""
+
+import asyncio
+import secrets
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+import uvicorn
+from starlette.requests import HTTPConnection
+from starlette.responses import JSONResponse
+from starlette.routing import Mount, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+_TOKEN_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")  # where vendors put a key
+_KEEP_ALIVE = 24 * 3600  # seconds; the client closes first, so it never reuses a connection that we closed
+
+
+class Loopback:
+    """Listens on 127.0.0.1, and answers only requests that carry `token` in place of an API key."""
+
+    def __init__(self, port: int) -> None:
+        self.url = f"http://127.0.0.1:{port}"
+        self.token = f"hall-{secrets.token_hex(24)}"
+        self._router = Router(redirect_slashes=False)
+
+    def mount(self, prefix: str, app: ASGIApp) -> str:
+        """Gives `app` the requests below `prefix`, such as "/model", and returns the URL of that prefix."""
+        self._router.routes.insert(0, Mount(prefix, app))  # it replaces an earlier app with that prefix
+        return self.url + prefix
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._has_token(HTTPConnection(scope)):
+            await self._router(scope, receive, send)
+        else:
+            error = {"type": "authentication_error", "message": "This is not the token of this agent's run."}
+            await JSONResponse({"type": "error", "error": error}, 401)(scope, receive, send)
+
+    def _has_token(self, request: HTTPConnection) -> bool:
+        given = (request.headers.get(name, "").rpartition(" ")[2] for name in _TOKEN_HEADERS)
+        return any(secrets.compare_digest(one.encode(), self.token.encode()) for one in given)
+
+
+@asynccontextmanager
+async def serve_loopback() -> AsyncIterator[Loopback]:
+    """Serves until the block ends, which cancels the requests that are still open."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        loopback = Loopback(listener.getsockname()[1])
+        scopes: set[anyio.CancelScope] = set()
+
+        async def app(scope: Scope, receive: Receive, send: Send) -> None:
+            with anyio.CancelScope() as request:
+                scopes.add(request)
+                try:
+                    await loopback(scope, receive, send)
+                finally:
+                    scopes.remove(request)
+
+        config = uvicorn.Config(
+            app,
+            http="h11",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            timeout_keep_alive=_KEEP_ALIVE,
+        )
+        config.load()
+        # Its `serve` would take the worker's signals, and wake ten times a second.
+        server = uvicorn.Server(config)
+        server.lifespan = config.lifespan_class(config)
+        await server.startup([listener])
+        try:
+            yield loopback
+        finally:
+            server.servers[0].close()
+            for connection in list(server.server_state.connections):
+                connection.transport.abort()
+            with anyio.move_on_after(5, shield=True):
+                await anyio.lowlevel.checkpoint()  # the requests first learn that their clients are gone
+                for request in scopes:
+                    request.cancel()
+                await asyncio.gather(*server.server_state.tasks, return_exceptions=True)
