@@ -33,6 +33,7 @@ class Assignment(Struct, frozen=True, kw_only=True):
     parent_call: str | None = None
     worktree: Worktree | None = None  # its own, or that of an agent above it
     environment: Environment = []
+    runner_env: dict[str, str] = {}  # the configured `env` of its outside program, for that program only
     fingerprints: tuple[SecretFingerprint, ...] = ()
     umask: int | None = None
     is_conversation: bool = False  # it is idle between turns

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from raider_worker.protocol.hooks import Hook
 from raider_worker.protocol.instructions import InstructionOptions
 from raider_worker.protocol.policy import Mode, Rule
+from raider_worker.protocol.runners import OWN_RUNNER
+from raider_worker.protocol.runners import WORKFLOW_RUNNER as WORKFLOW_RUNNER
 from raider_worker.protocol.tool_names import ToolChoice
 
 ListingEntry = tuple[str, str]  # a name and its description
@@ -37,15 +39,15 @@ class ProjectContext(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 DEFAULT_AGENT = "raider"  # the agent of a lead that has no definition
-WORKFLOW_RUNNER = "workflow"
 
 
 class Role(Struct, frozen=True, kw_only=True):
     agent: str = DEFAULT_AGENT
-    runner: str = "raider"  # a name in raider_worker/runners/registry.py
+    runner: str = OWN_RUNNER  # or WORKFLOW_RUNNER, or a name in `Settings.runners`
+    steps_runner: str = OWN_RUNNER  # what a workflow's steps inherit
     workflow: str | None = None  # its file; relative to the workspace if it is the project's
     engine: str
-    model: str
+    model: str  # empty if an outside program is to use its own default
     default_model: str | None = None  # what subagents inherit, if nobody has named a model for it or above it
     effort: str | None = None  # replaces the engine's `reasoning_effort`
     prompt: str = ""

@@ -10,6 +10,7 @@ from raider_worker.protocol.hooks import Hook, HookLimits
 from raider_worker.protocol.model import Endpoint
 from raider_worker.protocol.policy import Mode, Policy
 from raider_worker.protocol.rows import DeliveryMode
+from raider_worker.protocol.runners import KNOWN_RUNNERS, RunnerProgram
 
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
@@ -90,12 +91,14 @@ class Settings(Struct, frozen=True, kw_only=True):
     guards: tuple[Guard, ...] = ()  # restrictions that a continued session keeps
     notifies: bool = False  # `notify` is set; its URLs are never stored
     untrusted_check: bool = False  # the project names one, so merging without it is refused
+    runners: dict[str, RunnerProgram] = field(default_factory=lambda: dict(KNOWN_RUNNERS))  # by name
 
 
 class Raider(Struct, frozen=True, kw_only=True):
     """An entry under `raiders:` in `.raider-hall.yml`."""
 
     agent: str | None = None
+    runner: str | None = None
     engine: str | None = None
     model: str | None = None
     persona: str | None = None
