@@ -9,6 +9,7 @@ import pytest
 from raider_worker.system.fast_imports import gc_paused
 from tests.support.daemon import start_daemon
 from tests.support.model import ModelServer
+from tests.support.outside import Outside
 from tests.support.programs import STAND_INS
 from tests.support.world import World
 
@@ -62,6 +63,19 @@ def unguarded(world):
 def daemon(world):
     """Spares a test with several runs the start of a Hall, a fork server and an SDK for each."""
     return start_daemon(world)
+
+
+@pytest.fixture
+def outside(world):
+    """`outside(play)` makes a scripted ACP agent the runner `scripted`. `entry` adds to its config."""
+    programs = []
+
+    def install(play=None, name="scripted", entry=None, **options):
+        programs.append(Outside(world.folder / "outside" / name, play, **options))
+        return programs[-1].install(world.home, name, **entry or {})
+
+    yield install
+    assert [bug for program in programs for bug in program.received("bug")] == []
 
 
 @pytest.fixture
