@@ -30,6 +30,12 @@ def _workflow(root: Path, assignment: Assignment, link: Link, before_command: Ca
     return WorkflowRun(root, assignment, link, before_command)
 
 
+def _outside(root: Path, assignment: Assignment, link: Link, before_command: Callable[[], None]) -> Runner:
+    from raider_worker.runners.acp.run import AcpRun  # other workers never load it
+
+    return AcpRun(root, assignment, link, before_command)
+
+
 # A runner must call `before_command` before it starts a process, so that its worker supervises it.
 RUNNERS: dict[str, Callable[[Path, Assignment, Link, Callable[[], None]], Runner]] = {
     "raider": _raider,
@@ -40,19 +46,20 @@ RUNNERS: dict[str, Callable[[Path, Assignment, Link, Callable[[], None]], Runner
 def create_runner(
     root: Path, assignment: Assignment, link: Link, before_command: Callable[[], None]
 ) -> Runner:
-    name = assignment.role.runner
-    return RUNNERS[name](root, assignment, link, before_command) if name in RUNNERS else _UnknownRunner(name)
+    name, runners = assignment.role.runner, RUNNERS | dict.fromkeys(assignment.settings.runners, _outside)
+    if name not in runners:
+        return _UnknownRunner(name, ", ".join(runners))
+    return runners[name](root, assignment, link, before_command)
 
 
 class _UnknownRunner:
     """Fails with an outcome, because a worker that raises is reported only as a crash."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, known: str) -> None:
+        self._error = f"unknown runner {name!r}; known runners: {known}"
 
     async def execute(self) -> Outcome:
-        known = ", ".join(RUNNERS)
-        return Outcome("failed", "error", f"unknown runner {self._name!r}; known runners: {known}")
+        return Outcome("failed", "error", self._error)
 
     def handle_stop(self, stop: Stop) -> None:
         pass

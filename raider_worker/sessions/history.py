@@ -110,7 +110,8 @@ class History:
         return self._checksum
 
     def _add_input(self, record: records.MessageRecord) -> None:
-        self.open_calls.clear()
+        if not record.overlaps:
+            self.open_calls.clear()
         self.mail.update(record.mail)
         self._add_user(record.content, record.kind, record.images)
         if record.kind in ("task", "user"):
@@ -165,8 +166,11 @@ class History:
         if self._is_just_compacted:
             self.tokens_after_compaction, self._is_just_compacted = record.tokens, False
         self.caller = self._agent_id
-        self.open_calls = {f"c{number}": call for number, call in enumerate(record.calls, record.first_call)}
+        if not record.overlaps:
+            self.open_calls, self._result_indexes = {}, {}
+        opened = {f"c{number}": call for number, call in enumerate(record.calls, record.first_call)}
+        self.open_calls |= opened
         self.calls = max(self.calls, record.first_call + len(record.calls) - 1)
         # Results arrive in any order. Each replaces its placeholder.
-        self._result_indexes = {label: at for at, label in enumerate(self.open_calls, len(self.messages))}
+        self._result_indexes |= {label: at for at, label in enumerate(opened, len(self.messages))}
         self.messages.extend(ToolResult(call.id, OUTCOME_UNKNOWN, is_error=True) for call in record.calls)

@@ -63,6 +63,7 @@ class MessageRecord(Line, kw_only=True, tag="message"):
     follows: int = 0  # with `native`: the checksum of the conversation that it answered
     tokens: int = 0  # the provider's count, including this message
     window: int = 0
+    overlaps: bool = False  # calls of earlier messages may still be running, as an outside agent's do
 
 
 class ToolCalled(Line, kw_only=True, tag="tool.call"):

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from raider_worker.plugins.pipeline import Pipeline
 from raider_worker.protocol.messages import Stop, Turn
 from raider_worker.protocol.outcome import Outcome
-from raider_worker.runners.raider.model_calls import ModelCaller
 from raider_worker.runners.raider.run import Run
 from raider_worker.runners.raider.tool_calls import ToolCallRunner
 from raider_worker.runners.raider.toolset import Toolset
@@ -60,10 +59,9 @@ class ConversationRun(Run):
             journal.write(MessageRecord(role="user", content=_CANCELLED))
         return await self._finish(journal, plugins, outcome, began)
 
-    async def _run_loop(
-        self, journal: Journal, toolset: Toolset, model: ModelCaller, calls: ToolCallRunner
-    ) -> str:
+    async def _answer(self, journal: Journal, toolset: Toolset, calls: ToolCallRunner) -> str:
         if not (self._turn and self._turn.compacts):
-            return await super()._run_loop(journal, toolset, model, calls)
+            return await super()._answer(journal, toolset, calls)
+        model = self._build_model_caller(journal, toolset, calls.toolbox)
         has_made_room = await model.compact(urgently=True, manual=True)
         return "The conversation is compacted." if has_made_room else "There is nothing to compact."

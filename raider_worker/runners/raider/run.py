@@ -52,6 +52,7 @@ class Run:
         self._shown_root = well_formed(str(root))
         self._job = assignment
         self._link = link
+        self._before_command = before_command or (lambda: None)
         self._shell = Shell(
             working_directory(root, assignment),
             self._on_shell_end,
@@ -107,8 +108,7 @@ class Run:
                 calls = ToolCallRunner(
                     toolbox, journal, self._link, plugins, toolset.gate, self._job, toolset.file_versions
                 )
-                model = self._build_model_caller(journal, toolset, toolbox)
-                answer = await self._run_loop(journal, toolset, model, calls)
+                answer = await self._answer(journal, toolset, calls)
                 return completed(answer, is_json=role.schema is not None)
             except Exception as error:
                 return failure_of(error)
@@ -176,37 +176,44 @@ class Run:
         link = self._model_link
         return ModelCaller(link, journal, toolset.plugins, job.role, job.settings.limits, prompt, toolbox)
 
-    async def _run_loop(
-        self, journal: Journal, toolset: Toolset, model: ModelCaller, calls: ToolCallRunner
-    ) -> str:
-        job, limit = self._job, self._job.settings.limits.max_iterations
-        limit = min(limit, job.role.max_turns or limit)
-        inbox = Inbox(
+    async def _answer(self, journal: Journal, toolset: Toolset, calls: ToolCallRunner) -> str:
+        job = self._job
+        notes = EnvironmentNotes(
+            journal,
+            job,
+            toolset.directory,
+            toolset.gate,
+            self._shell,
+            toolset.tool_names,
+            toolset.mcp.instructions(toolset.tool_names),
+            instructions=ReachedInstructions(self._root, job, self._warn),
+            deliver_notice=partial(deliver_notice, self._root, job.session or job.agent_id),
+        )
+        model = self._build_model_caller(journal, toolset, calls.toolbox)
+        inbox = self._build_inbox(journal, toolset, notes)
+        return await run_loop(self._link, journal, inbox, model, calls, self._max_steps)
+
+    @property
+    def _max_steps(self) -> int:
+        limit = self._job.settings.limits.max_iterations
+        return min(limit, self._job.role.max_turns or limit)
+
+    def _build_inbox(self, journal: Journal, toolset: Toolset, notes: EnvironmentNotes | None) -> Inbox:
+        job, starts_session, self._session_started = self._job, not self._session_started, True
+        return Inbox(
             journal,
             job.role,
             toolset.plugins,
             job.session,
             toolset.commands,
-            environment_notes=EnvironmentNotes(
-                journal,
-                job,
-                toolset.directory,
-                toolset.gate,
-                self._shell,
-                toolset.tool_names,
-                toolset.mcp.instructions(toolset.tool_names),
-                instructions=ReachedInstructions(self._root, job, self._warn),
-                deliver_notice=partial(deliver_notice, self._root, job.session or job.agent_id),
-            ),
+            environment_notes=notes,
             on_prompt=self._hooks.add_command,
             lead=job.answers_user,
             note=worktree_note(job.worktree) if job.worktree else "",
-            starts_session=not self._session_started,
+            starts_session=starts_session,
             warn=self._warn,
             expand_mcp=toolset.mcp.expand,
         )
-        self._session_started = True
-        return await run_loop(self._link, journal, inbox, model, calls, limit)
 
     def _record_start(self, journal: Journal, tools: list[str]) -> None:
         job, role = self._job, self._job.role

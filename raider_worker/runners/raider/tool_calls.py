@@ -44,11 +44,11 @@ class ToolCallRunner:
         async with anyio.create_task_group() as subagents:
             for label, tool_call in self._open_calls():
                 if (tool := self.toolbox.find(tool_call.name)) and tool.concurrent:
-                    subagents.start_soon(self._run, label, tool_call)
+                    subagents.start_soon(self.run_call, label, tool_call)
                 elif not (tool and tool.answers):
-                    await self._run(label, tool_call)
+                    await self.run_call(label, tool_call)
         for label, tool_call in self._open_calls():  # the answers
-            await self._run(label, tool_call)
+            await self.run_call(label, tool_call)
 
     async def recover(self) -> None:
         """After a crash, only calls that the Hall deduplicates by key are safe to repeat."""
@@ -56,38 +56,39 @@ class ToolCallRunner:
         for label, tool_call in self._open_calls():
             tool = self.toolbox.find(tool_call.name)
             if not (ours and tool and tool.replayable):
-                self._record_result(label, tool_call, "unknown", Result(OUTCOME_UNKNOWN))
+                self.record_result(label, tool_call, "unknown", Result(OUTCOME_UNKNOWN))
         await self.run()
 
     def cancel(self) -> None:
         for label, tool_call in self._open_calls():
-            self._record_result(label, tool_call, "cancelled", Result(_CANCELLED))
+            self.record_result(label, tool_call, "cancelled", Result(_CANCELLED))
 
     def _open_calls(self) -> list[tuple[str, ToolCall]]:
         """Calls without a result, with tool aliases resolved. The history keeps the model's spelling."""
         calls = self.journal.history.open_calls.items()
         return [(label, ToolCall(c.id, self.toolbox.resolve(c.name), c.arguments)) for label, c in calls]
 
-    async def _run(self, label: str, tool_call: ToolCall) -> None:
+    async def run_call(self, label: str, tool_call: ToolCall) -> Result:
         await anyio.lowlevel.checkpoint()  # the safe point: a cancelled run starts no further call
         require_intact(self.job.worktree, "worktree")
         try:
             arguments = parse_arguments(tool_call)
         except ToolError as error:
-            self._record_call(label, tool_call.name, tool_call.arguments)
+            self.record_call(label, tool_call.name, tool_call.arguments)
             result = Result(well_formed(str(error)), is_error=True)
         else:
             tool = self.toolbox.find(tool_call.name)
             repaired = repair(tool, arguments) if tool and not tool.answers else Repaired(arguments)
             result = await self._through_plugins(Call(label, tool_call.id), tool_call.name, repaired)
-        self._record_result(label, tool_call, "failed" if result.is_error else "succeeded", result)
+        self.record_result(label, tool_call, "failed" if result.is_error else "succeeded", result)
+        return result
 
     async def _through_plugins(self, call: Call, name: str, repaired: Repaired) -> Result:
         """The journal and events show the call as changed by plugins, since that is what ran."""
         token, arguments = current_call.set(call), repaired.arguments
         try:
             changed = await self.plugins.before_tool_call(name, arguments)
-            self._record_call(call.label, *(changed or (name, arguments)))
+            self.record_call(call.label, *(changed or (name, arguments)))
             if changed is None:
                 return Result(f"Tool call '{name}' was skipped by plugin.")
             try:
@@ -128,11 +129,11 @@ class ToolCallRunner:
             edited_lines=tuple((clean(before), clean(after)) for before, after in result.edited_lines),
         )
 
-    def _record_call(self, label: str, name: str, arguments: object) -> None:
+    def record_call(self, label: str, name: str, arguments: object) -> None:
         self.journal.write(ToolCalled(call=label, name=name, arguments=arguments))
         self.link.emit(stream.ToolCall(call=label, name=name, arguments=arguments))
 
-    def _record_result(self, label: str, tool_call: ToolCall, status: CallStatus, result: Result) -> None:
+    def record_result(self, label: str, tool_call: ToolCall, status: CallStatus, result: Result) -> None:
         content = result.content
         self.journal.write(
             ToolReturned(

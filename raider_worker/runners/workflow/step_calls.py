@@ -56,14 +56,14 @@ class StepCalls(ToolCallRunner):
         try:
             shown = await self._through_plugins(call, name, Repaired(arguments))
         except asyncio.CancelledError:
-            self._record_result(call.label, tool_call, "cancelled", Result("The step was cut off."))
+            self.record_result(call.label, tool_call, "cancelled", Result("The step was cut off."))
             raise
         finally:
             del self._work[call.label]
             own = self._results.pop(call.label, None)
         if own is None:
             shown = replace(shown, is_error=True)
-        self._record_result(call.label, tool_call, "failed" if shown.is_error else "succeeded", shown)
+        self.record_result(call.label, tool_call, "failed" if shown.is_error else "succeeded", shown)
         # What hooks add is meant for a model, and would corrupt an answer or a patch.
         return own if own and name != "bash" else replace(shown, details=own.details if own else None)
 

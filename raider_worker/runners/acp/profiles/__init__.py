@@ -1,0 +1,1 @@
+"""What differs between outside programs: one profile for each vendor, and one for any other."""

@@ -1,0 +1,98 @@
+"""The behaviour of any ACP agent. A vendor's profile overrides what its program does differently."""
+
+import shlex
+from pathlib import Path
+from typing import Any, Protocol
+
+from acp import RequestError
+
+from raider_worker.runners.acp.calls import Action, ProgramCall
+from raider_worker.runners.acp.launch import HALL_SERVER, Json, Launch, Setup
+
+_AUTH_REQUIRED = -32000
+_HALL_PREFIX = f"mcp__{HALL_SERVER}__"
+
+
+class Peer(Protocol):
+    """The running program."""
+
+    id: str  # of its session
+    info: Json  # its reply to `initialize`
+    opened: Json  # its reply to the request that opened the session
+
+    async def request(self, method: str, params: Json) -> Json:
+        """Raises `RequestError` if the program answers with an error."""
+
+
+class Profile:
+    asking_mode: str | None = None  # the session mode in which it asks before it acts
+    reads_instructions = False  # it loads the project's instruction files itself, so we leave them out
+
+    def launch(self, setup: Setup) -> Launch:
+        """Also passes on the model, prompt and proxy, and turns off its own subagents and MCP timeout."""
+        command = list(setup.program.command)
+        return Launch(command=command, environment=dict(setup.environment), directory=setup.directory)
+
+    def sandbox_folders(self, setup: Setup) -> list[Path]:
+        """The folders and files of its own that it must be able to write in a sandbox."""
+        return []
+
+    async def authenticate(self, peer: Peer, setup: Setup) -> None:
+        """Runs after `initialize`, before a session is opened."""
+
+    async def prepare(self, peer: Peer, setup: Setup) -> None:
+        """Runs once the session is open, and puts it into the mode in which it asks."""
+        if self.asking_mode:
+            await peer.request("session/set_mode", {"sessionId": peer.id, "modeId": self.asking_mode})
+
+    def hall_tool(self, call: ProgramCall) -> str | None:
+        """The name of the Hall's tool, if `call` is to one. A title is no proof: a model may choose it."""
+        return call.name.removeprefix(_HALL_PREFIX) if call.name.startswith(_HALL_PREFIX) else None
+
+    def actions(self, call: ProgramCall) -> list[Action]:
+        """The calls of our tools that do what `call` does: at least one. All must be allowed."""
+        given = call.input
+        named = [given.get(key) for key in ("file_path", "path")]
+        named += [item.get("path") for item in call.content if item.get("type") == "diff"]
+        paths = list(dict.fromkeys(path for path in [*call.paths, *named] if isinstance(path, str)))
+        match call.kind:
+            case "execute" if command := _command_line(given.get("command")):
+                return [("bash", {"command": command})]
+            case "read" if paths:
+                return [("read_file", {"path": path}) for path in paths]
+            case "edit" | "delete" | "move" if paths:
+                return [("edit_file", {"path": path}) for path in paths]
+            case "search":
+                pattern = str(given.get("pattern", ""))
+                return [("grep", {"pattern": pattern, "path": path}) for path in paths or ["."]]
+            case "fetch" if isinstance(given.get("url"), str):
+                return [("web_fetch", {"url": given["url"]})]
+        return [(call.name or call.kind, given or {"title": call.title})]
+
+    def can_steer(self, peer: Peer) -> bool:
+        match peer.info:
+            case {"_meta": {"steering": {"supported": True}}}:
+                return True
+        return False
+
+    async def steer(self, peer: Peer, prompt: list[Json]) -> bool:
+        """Adds `prompt` to the running turn. False means that the program has not taken it."""
+        params = {"prompt": prompt, "_meta": {"steering": {"idleBehavior": "promptRequired"}}}
+        reply = await peer.request("_session/steering", {"sessionId": peer.id, **params})
+        return reply.get("outcome") == "injected"
+
+    def needs_login(self, error: RequestError) -> bool:
+        return error.code == _AUTH_REQUIRED
+
+    def login_advice(self) -> str:
+        return "log in with the program itself"
+
+    def plan_limit(self, text: str) -> bool:
+        """Whether an error's text says that the subscription's allowance is used up."""
+        return any(words in text.lower() for words in ("usage limit", "quota exceeded"))
+
+
+def _command_line(command: Any) -> str:
+    if isinstance(command, list) and all(isinstance(word, str) for word in command):
+        return shlex.join(command)
+    return command if isinstance(command, str) else ""

@@ -1,0 +1,48 @@
+"""Starts an outside program with everything that it needs, and opens its session."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from raider_worker.runners.acp.context import Context
+from raider_worker.runners.acp.launch import Json, Setup
+from raider_worker.runners.acp.loopback import serve_loopback
+from raider_worker.runners.acp.process import running
+from raider_worker.runners.acp.resume import open_session
+from raider_worker.runners.acp.session import Session
+
+
+@asynccontextmanager
+async def started(context: Context, prompt: str) -> AsyncIterator[Session]:
+    job, profile = context.job, context.profile
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(serve_loopback())
+        setup = Setup(
+            job=job,
+            program=context.program,
+            directory=context.toolset.directory,
+            scratch=Path(stack.enter_context(TemporaryDirectory(prefix="hall-runner-"))),
+            environment=dict(os.environ),
+            prompt=prompt,
+            model=job.role.model or None,
+            effort=job.role.command_effort or job.role.effort,
+            access=None,
+        )
+        launch = profile.launch(setup)
+        program = await stack.enter_async_context(running(context, launch))
+        session = Session(context, program)
+        stack.push_async_callback(session.close)
+        try:
+            await session.initialize()
+            await profile.authenticate(session, setup)
+            servers: list[Json] = []
+            params = {"cwd": str(setup.directory), "mcpServers": servers, **launch.session}
+            await open_session(context, session, params)
+            await profile.prepare(session, setup)
+        except Exception as error:
+            raise await program.explain(error) from None
+        if session.is_new and not launch.has_prompt:
+            session.preface = f"{prompt}\n\n{session.preface}".rstrip()
+        yield session
