@@ -126,7 +126,8 @@ def events(answer):
         deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in halves(arguments)]
         blocks.append(({"type": "tool_use", "id": call_id, "name": name, "input": {}}, deltas))
 
-    body = [{"type": "message_start", "message": {"role": "assistant", "content": [], "usage": usage}}]
+    message = {"id": f"msg_{answer.signature}", "role": "assistant", "content": [], "usage": usage}
+    body = [{"type": "message_start", "message": message}]
     for index, (block, deltas) in enumerate(blocks):
         body.append({"type": "content_block_start", "index": index, "content_block": block})
         body += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
