@@ -8,7 +8,7 @@ REMINDER = f"Text does not count as your answer. Give the answer by calling the 
 
 class StructuredAnswers:
     def __init__(self) -> None:
-        self.accepted: str | None = None  # as JSON text, until the next message
+        self.accepted: str | None = None  # as JSON text, until the next message to the agent
         self.rejections = 0  # steps since the last accepted answer, task or message from the user
         self.problem = ""  # with the last of them
         self.has_failed_call = False  # of another tool, in the last step
@@ -16,11 +16,11 @@ class StructuredAnswers:
 
     def apply(self, record: records.Record) -> None:
         match record:
+            case records.MessageRecord(role="assistant"):  # an outside program talks on after its answer
+                self.has_failed_call = self._is_step_counted = False
             case records.MessageRecord():
                 self.accepted = None
-                if record.role == "assistant":
-                    self.has_failed_call = self._is_step_counted = False
-                elif record.kind in ("task", "user"):
+                if record.kind in ("task", "user"):
                     self.rejections = 0
                 elif record.content == REMINDER:
                     self._reject(f"It was text, and no call of {STRUCTURED_OUTPUT}.")

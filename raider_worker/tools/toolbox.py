@@ -25,6 +25,10 @@ class Toolbox:
         self._held_back = {tool.name: tool.spec for tool in self._tools.values() if tool.held_back}
         self.effort: str | None = None  # of the last skill that was loaded and names one
 
+    @property
+    def tools(self) -> list[Tool]:
+        return list(self._tools.values())
+
     def specs_for(self, messages: Iterable[Message]) -> list[ToolSpec]:
         """The tools of the request that follows `messages`."""
         found = dict.fromkeys(found_tools(messages, self.resolve)) if self._held_back else {}

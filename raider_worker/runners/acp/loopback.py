@@ -1,6 +1,7 @@
 """The worker's one HTTP server, on which its outside program reaches the Hall's tools and the model."""
 
 import asyncio
+import logging
 import secrets
 import socket
 from collections.abc import AsyncIterator
@@ -12,6 +13,8 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.routing import Mount, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
+
+log = logging.getLogger(__name__)
 
 _TOKEN_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")  # where vendors put a key
 _KEEP_ALIVE = 24 * 3600  # seconds; the client closes first, so it never reuses a connection that we closed
@@ -26,9 +29,13 @@ class Loopback:
         self._router = Router(redirect_slashes=False)
 
     def mount(self, prefix: str, app: ASGIApp) -> str:
-        """Gives `app` the requests below `prefix`, such as "/model", and returns the URL of that prefix."""
+        """Gives `app` the requests below `prefix`, such as "/hall", and returns the URL of that prefix."""
         self._router.routes.insert(0, Mount(prefix, app))  # it replaces an earlier app with that prefix
         return self.url + prefix
+
+    def mount_fallback(self, app: ASGIApp) -> None:
+        """Gives `app` the requests for all other paths."""
+        self._router.default = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._has_token(HTTPConnection(scope)):
@@ -54,6 +61,8 @@ async def serve_loopback() -> AsyncIterator[Loopback]:
                 scopes.add(request)
                 try:
                     await loopback(scope, receive, send)
+                except Exception:
+                    log.exception("the request for %s failed", scope["path"])
                 finally:
                     scopes.remove(request)
 
@@ -63,6 +72,7 @@ async def serve_loopback() -> AsyncIterator[Loopback]:
             ws="none",
             lifespan="off",
             log_config=None,
+            log_level="critical",  # it takes a reply that is cut on purpose for an error
             access_log=False,
             proxy_headers=False,
             timeout_keep_alive=_KEEP_ALIVE,

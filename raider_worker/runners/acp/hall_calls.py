@@ -1,0 +1,187 @@
+"""Runs the calls that an outside program makes to our tools.
+
+A call outlives the request that made it, because a program that stops waiting has not stopped the subagent.
+The same call made again gets that call's result, and a result that nobody has fetched becomes mail.
+"""
+
+import json
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import anyio
+
+from raider_worker.protocol.conversation import Assistant, ToolCall, ToolResult
+from raider_worker.protocol.errors import RunError
+from raider_worker.protocol.mail import Mail, notification
+from raider_worker.protocol.markup import element
+from raider_worker.protocol.tool_calls import Call, Result
+from raider_worker.protocol.tool_names import WRITE_TOOLS
+from raider_worker.runners.raider.loop import MAX_REJECTIONS
+from raider_worker.runners.raider.tool_calls import ToolCallRunner
+from raider_worker.sessions.history import OUTCOME_UNKNOWN
+from raider_worker.system.concurrency import background
+from raider_worker.tools.base import Tool
+from raider_worker.tools.toolbox import Toolbox
+
+# Every program has its own versions of these, which its model knows better.
+_PROGRAMS_OWN = (
+    *("read_file", *WRITE_TOOLS, "list_files", "glob", "grep"),
+    *("bash", "bash_output", "kill_shell", "web_fetch", "web_search", "todo_write"),
+)
+_ID_PREFIX = "hall_"  # tells our calls in a journal from the program's own, whose names may be the same
+_NEVER_TWICE = ("agent", "hall_spawn", "send_message", "task_create", "telegram_reply")
+_RECOVERED = "These calls of yours have ended meanwhile, with these results. Do not make them again."
+_COMES_AS_MAIL = "Your turn has ended. The call goes on, and a notification will bring its result."
+
+
+def hall_toolbox(tools: Iterable[Tool]) -> Toolbox:
+    """Those of an agent's tools that the Hall serves. None is held back: a program lists them only once."""
+    return Toolbox(replace(tool, held_back=False) for tool in tools if tool.name not in _PROGRAMS_OWN)
+
+
+@dataclass(eq=False)
+class _Call:
+    made: ToolCall
+    result: Result | None = None
+    is_awaited: bool = False
+    changed: anyio.Event = field(default_factory=anyio.Event)  # it has ended, or its request is released
+
+
+class HallCalls(anyio.AsyncContextManagerMixin):
+    """Leaving the block cancels the open calls. A RunError in one of them is raised from the block."""
+
+    def __init__(
+        self,
+        calls: ToolCallRunner,
+        begin: Callable[[str, dict[str, Any], str], tuple[str, ToolCall]],
+        settle: Callable[[], Awaitable[None]],
+    ) -> None:
+        """`begin` journals a call and labels it. `settle` runs whenever the last open call has ended."""
+        self.toolbox = hall_toolbox(calls.toolbox.tools)
+        self._runner = calls
+        self._begin = begin
+        self._settle = settle
+        self._open = 0
+        self._turnstile = anyio.Condition()  # no call begins while it is held
+        self._undelivered: list[_Call] = []
+        self._recovered: list[_Call] = []
+        self._is_serving = False
+
+    @asynccontextmanager
+    async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
+        async with background() as self._tasks:
+            self._is_serving = True
+            try:
+                yield self
+            finally:
+                self._is_serving = False
+                self._release_requests()
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> Result:
+        """Cancelling this only stops the wait."""
+        if not self._is_serving:
+            return Result("The Hall's tools work only during a turn.", is_error=True)
+        if self.toolbox.find(name) is None:
+            return await self.toolbox.run(name, arguments, Call("", ""))  # which names the tools that exist
+        if (call := self._rejoin(name, arguments)) is None:
+            call = _Call(ToolCall(_ID_PREFIX + uuid.uuid4().hex[:24], name, json.dumps(arguments)))
+            self._undelivered.append(call)
+            self._tasks.start_soon(self._run, call, arguments)
+        call.is_awaited = True
+        try:
+            if call.result is None:
+                await call.changed.wait()
+        finally:
+            call.is_awaited = False
+        if call.result is None:
+            return Result(_COMES_AS_MAIL, is_error=True)
+        self._undelivered = [other for other in self._undelivered if other is not call]
+        return call.result
+
+    @asynccontextmanager
+    async def quiet(self) -> AsyncIterator[None]:
+        """Waits until no call is open, and lets none begin. A fetch of mail would abandon an open call."""
+        async with self._turnstile:
+            while self._open:
+                await self._turnstile.wait()
+            yield
+
+    async def recover(self) -> str:
+        """Finishes the calls that a crash left open. Returns what to tell the program, or an empty text."""
+        history = self._runner.journal.history
+        last = history.messages[-1] if history.messages else None
+        is_ours = history.caller == self._runner.job.agent_id
+        # The newest result may be in the journal and not have reached the program.
+        unseen = {call.id for call in history.open_calls.values()}
+        unseen |= {last.id} if isinstance(last, ToolResult) and is_ours else set()
+        for label, call in [*history.open_calls.items()]:
+            if not call.id.startswith(_ID_PREFIX):
+                self._runner.record_result(label, call, "unknown", Result(OUTCOME_UNKNOWN))
+        await self._runner.recover()
+        made = {call.id: call for one in history.messages if isinstance(one, Assistant) for call in one.calls}
+        notes = []
+        for one in history.messages:
+            if isinstance(one, ToolResult) and one.id in unseen and one.id.startswith(_ID_PREFIX):
+                call = made[one.id]
+                notes.append(element("tool-result", one.content, tool=call.name, arguments=call.arguments))
+                if call.name in _NEVER_TWICE and not one.is_error:
+                    self._recovered.append(_Call(call, Result(one.content)))
+        return "\n".join([_RECOVERED, *notes]) if notes else ""
+
+    async def end_turn(self) -> None:
+        """Waits for the calls that the program has left behind, and mails it their results."""
+        self._recovered.clear()
+        self._release_requests()
+        while waiting := [call for call in self._undelivered if call.result is None]:
+            await waiting[0].changed.wait()
+        for call in self._undelivered:
+            assert call.result is not None
+            status = "failed" if call.result.is_error else "completed"
+            summary = f"Your call of {call.made.name} has ended, after you had stopped waiting for it"
+            text = notification(call.made.name, call.made.id, status, summary, call.result.content, usage="")
+            if call.result.answer is None:  # mail would undo an accepted answer
+                self._runner.link.post(Mail(uuid.uuid4().hex, "notification", text))
+        self._undelivered.clear()
+
+    def _release_requests(self) -> None:
+        for call in self._undelivered:
+            released, call.changed = call.changed, anyio.Event()
+            released.set()
+
+    def _rejoin(self, name: str, arguments: dict[str, Any]) -> _Call | None:
+        wanted = _purpose(name, arguments)
+        for call in [*self._recovered, *self._undelivered]:
+            if not call.is_awaited and _purpose(call.made.name, json.loads(call.made.arguments)) == wanted:
+                self._recovered = [other for other in self._recovered if other is not call]
+                return call
+        return None
+
+    async def _run(self, call: _Call, arguments: dict[str, Any]) -> None:
+        async with self._turnstile:
+            self._open += 1
+            label, _ = self._begin(call.made.name, arguments, call.made.id)
+        result = await self._runner.run_call(label, call.made)
+        async with self._turnstile:
+            self._check_rejections()
+            if self._open == 1:
+                await self._settle()
+            self._open -= 1
+            self._turnstile.notify_all()
+        call.result = result
+        call.changed.set()
+
+    def _check_rejections(self) -> None:
+        answers = self._runner.journal.history.structured
+        if answers.rejections >= MAX_REJECTIONS:
+            cause = f"it gave no valid answer in {MAX_REJECTIONS} attempts. The last one:"
+            raise RunError("invalid_output", f"{cause}\n{answers.problem}")
+
+
+def _purpose(name: str, arguments: dict[str, Any]) -> object:
+    """A model that retries a subagent often rewords its description, or moves it to the background."""
+    if name == "agent":
+        return name, arguments.get("subagent_type"), arguments.get("name"), arguments.get("prompt")
+    return name, arguments
