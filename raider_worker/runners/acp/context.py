@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from raider_worker.protocol.messages import Assignment
 from raider_worker.protocol.runners import RunnerProgram
+from raider_worker.runners.acp.hall_calls import HallCalls
 from raider_worker.runners.acp.profiles.base import Profile
 from raider_worker.runners.acp.transcript import Transcript
 from raider_worker.runners.raider.tool_calls import ToolCallRunner
@@ -17,7 +18,7 @@ from raider_worker.transport.link import Link
 
 @dataclass
 class Context:
-    """Lasts as long as the worker. Each turn of a chat replaces the last four fields, so keep no copy."""
+    """Lasts as long as the worker. Each turn of a chat replaces the last five fields, so keep no copy."""
 
     root: Path
     link: Link
@@ -30,6 +31,7 @@ class Context:
     calls: ToolCallRunner  # with the toolbox of all the tools that our own loop would have
     transcript: Transcript
     failure: asyncio.Future[Exception]
+    hall: HallCalls = field(init=False)  # runs the calls to the tools that we serve
 
     @property
     def job(self) -> Assignment:

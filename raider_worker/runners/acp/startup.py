@@ -7,8 +7,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from raider_worker.runners.acp.context import Context
-from raider_worker.runners.acp.launch import Json, Setup
+from raider_worker.runners.acp.launch import Setup
 from raider_worker.runners.acp.loopback import serve_loopback
+from raider_worker.runners.acp.mcp_server import serve_tools
 from raider_worker.runners.acp.process import running
 from raider_worker.runners.acp.resume import open_session
 from raider_worker.runners.acp.session import Session
@@ -18,7 +19,8 @@ from raider_worker.runners.acp.session import Session
 async def started(context: Context, prompt: str) -> AsyncIterator[Session]:
     job, profile = context.job, context.profile
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(serve_loopback())
+        loopback = await stack.enter_async_context(serve_loopback())
+        tools = await stack.enter_async_context(serve_tools(loopback, lambda: context.hall))
         setup = Setup(
             job=job,
             program=context.program,
@@ -37,7 +39,7 @@ async def started(context: Context, prompt: str) -> AsyncIterator[Session]:
         try:
             await session.initialize()
             await profile.authenticate(session, setup)
-            servers: list[Json] = []
+            servers = [tools.entry(http=session.offers("mcpCapabilities", "http"))]
             params = {"cwd": str(setup.directory), "mcpServers": servers, **launch.session}
             await open_session(context, session, params)
             await profile.prepare(session, setup)
