@@ -48,6 +48,7 @@ class AgentDefinition:
     is_workflow: bool = False  # `file` is Python, and only the name and the description apply
     default_model: str | None = None  # applies if nobody has named a model, and is not inherited
     agent_types: tuple[str, ...] = ()  # those that a workflow's file names
+    runner: str | None = None  # the outside program that plays it
 
 
 def read_agent(
@@ -76,6 +77,7 @@ def read_agent(
         model=page.get("model", as_text),
         default_model=page.get("defaultModel", as_text),
         engine=page.get("engine", as_text),
+        runner=page.get("runner", as_text),
         skills=_read_skills(page),
         max_turns=page.get("maxTurns", as_count),
         background=page.get("background", as_flag) or False,

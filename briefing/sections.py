@@ -12,7 +12,7 @@ PROSE_KEYS = ("description", "when_to_use", "argument-hint")
 AGENT_KEYS = (
     *("name", "description", "tools", "disallowedTools", "model", "engine", "skills", "briefing"),
     *("briefing.skills", "maxTurns", "background", "isolation", "permissionMode", "resources", "checkout"),
-    *("effort", "hooks", "mcpServers", "initialPrompt", "defaultModel"),
+    *("effort", "hooks", "mcpServers", "initialPrompt", "defaultModel", "runner"),
 )
 SKILL_KEYS = (
     *("name", *PROSE_KEYS, "arguments", "disable-model-invocation", "user-invocable", "allowed-tools"),

@@ -13,9 +13,11 @@ from hall.config.flags import Flags
 from hall.config.plan import RunPlan
 from hall.gateway.model_checks import check_model
 from hall.store.reader import read_store
+from raider_worker.prompt.runner_choice import outside_model
 from raider_worker.protocol.errors import ConfigError, UsageError
 from raider_worker.protocol.providers import preferred_model
-from raider_worker.protocol.role import WORKFLOW_RUNNER, ProjectContext, Role
+from raider_worker.protocol.role import ProjectContext, Role
+from raider_worker.protocol.runners import WORKFLOW_RUNNER
 from raider_worker.protocol.tool_names import ToolChoice
 from raider_worker.system.bundled_files import SHARE
 
@@ -73,7 +75,7 @@ def with_best_of(plan: RunPlan, count: int, warn: Callable[[str], None]) -> RunP
 def lead_role(role: Role, plan: RunPlan, flags: Flags) -> Role:
     """`role` is the one that the lead would have had, and `flags` are as the user gave them."""
     settings = plan.settings
-    models = [_resolve(name, plan) for name in _model_names(flags)]
+    models = [_resolve(name, role, plan) for name in _model_names(flags)]
     named = replace(role, default_model=None, usual_model=None)
     variants = [replace(named, engine=engine, model=model) for engine, model in models]
     numbered = zip(range(1, (flags.given.get("best_of") or 0) + 1), cycle(variants or [role]))
@@ -82,15 +84,20 @@ def lead_role(role: Role, plan: RunPlan, flags: Flags) -> Role:
     endpoint, default = settings.endpoints[first.engine], first.default_model
     judge = Role(
         agent="judge",
+        runner=first.working_runner,
+        logs_in=first.logs_in,
         engine=first.engine,
         model=preferred_model(endpoint, "sonnet", default) if default else first.model,
         tools=_JUDGE_TOOLS.below(replace(role.tools, only=None)),
         project=ProjectContext(instructions=role.project.instructions, bare=True),
     )
-    check_model(replace(settings, engine=judge.engine), judge.model)
+    if not judge.is_outside:
+        check_model(replace(settings, engine=judge.engine), judge.model)
     return Role(
         agent=NAME,
         runner=WORKFLOW_RUNNER,
+        steps_runner=first.working_runner,
+        logs_in=first.logs_in,
         workflow=str(SHARE / "workflows" / f"{NAME}.py"),
         engine=first.engine,
         model=first.model,
@@ -108,8 +115,10 @@ def _model_names(flags: Flags) -> list[str]:
     return names
 
 
-def _resolve(name: str, plan: RunPlan) -> tuple[str, str]:
+def _resolve(name: str, role: Role, plan: RunPlan) -> tuple[str, str]:
     settings = plan.settings
+    if role.is_outside:
+        return role.engine, outside_model(role.working_runner, settings, name, "", lambda _: None)
     named, wanted = split_engine(name)
     engine = named if named and settings.engine != "script" else settings.engine
     try:

@@ -116,7 +116,7 @@ class LeadSetup:
         is_command = task != typed
         if not is_command:
             task = "\n\n".join([typed, *attachments(typed, root, settings.policy, self._warn)])
-        elif role.model != self.role.model:
+        elif role.model != self.role.model and not role.is_outside:
             check_model(settings, role.model)
         fingerprints = secret_fingerprints(self.plan.caller)
         role = self.role if role == self.role else redact_all(role, fingerprints)

@@ -40,7 +40,8 @@ def _expand(
     text, role = apply_command(typed, agent.role, load_catalogue(root, settings), settings, root, warn)
     if text == typed:
         return text, None
-    require_price(settings.endpoints[role.engine], role.model, settings.limits)
+    if not role.is_outside:
+        require_price(settings.endpoints[role.engine], role.model, settings.limits)
     if agent.live and agent.shown_state != "idle":  # its worker has its tools and effort already
         name = typed.split()[0]
         if role.tools != agent.role.tools:

@@ -23,6 +23,7 @@ from hall.gateway.model_checks import check_model
 from hall.protocol.requests import GetRaiders, Submit
 from hall.workspace.lock import is_locked
 from raider_worker.plugins.loading import find_plugins
+from raider_worker.prompt.runner_choice import check_runner, payment_note
 from raider_worker.prompt.slash_commands import apply_command
 from raider_worker.prompt.workflows import trusted_sources
 from raider_worker.protocol.conversation import well_formed
@@ -176,15 +177,20 @@ def _prepare(
     find_plugins(request.root, settings.plugins)
     if settings.sandbox:
         check_sandbox(request.root, settings.sandbox, settings.policy.directories)
-    for problem in fallback_problems(settings, resolve_credentials(settings, plan.caller, [usual.engine])):
-        warn(problem)
+    check_runner(usual, settings, variables_of(plan.caller).get("PATH"))
+    credentials = resolve_credentials(settings, plan.caller, usual.keyed_engines)
+    for note in (
+        [payment_note(usual, settings)] if usual.is_outside else fallback_problems(settings, credentials)
+    ):
+        warn(note)
     url = settings.endpoints[usual.engine].url
     if url and (warning := route_warning(url, variables_of(plan.caller))):
         warn(warning)
     target = current_branch(request.root)
     roles = {id(role): role for _, _, role in expanded}  # all tasks but /commands share one
     for role in roles.values():
-        check_model(settings, role.model)
+        if not role.is_outside:
+            check_model(settings, role.model)
         _check_repository(request.root, role, settings, has_target=bool(target or session))
     is_from_checkout = not (session or (request.for_daemon and settings.deliver == "pr"))
     if settings.deliver and is_from_checkout and has_uncommitted_changes(request.root):

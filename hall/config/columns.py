@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 Type = Literal[
     "text", "number", "whole number", "limit", "switch", "list", "path", "paths", "command", "commands",
     "engine", "key", "headers", "mode", "rules", "sources", "detection", "plugins", "servers", "hooks",
-    "selectors", "aliases", "variables", "secret urls", "delivery", "forges", "globs",
+    "selectors", "aliases", "variables", "secret urls", "delivery", "forges", "globs", "runners",
 ]  # fmt: skip
 
 

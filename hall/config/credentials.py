@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hall.config import cloud_access, forges
+from hall.config import cloud_access, forges, runners
 from hall.config.hall_file.bot_tokens import bot_secrets
 from hall.config.parsers.endpoints import resolve_endpoint
 from hall.config.parsers.headers import HEADER_VARIABLES, merge_headers, secret_values, variable_headers
@@ -20,6 +20,7 @@ from raider_worker.protocol.forges import ForgeHost
 from raider_worker.protocol.model import Endpoint
 from raider_worker.protocol.providers import PROVIDERS, SECRET_VARIABLES
 from raider_worker.protocol.redaction import Environment, SecretFingerprint, fingerprints_of, redact
+from raider_worker.protocol.runners import is_outside
 from raider_worker.protocol.settings import Settings
 from raider_worker.system.network.variables import check_route, with_absolute_paths
 from raider_worker.system.privacy import erase_secrets
@@ -44,6 +45,7 @@ class Credentials(Struct, frozen=True):
     notify: tuple[str, ...] = ()
     sign_in_variables: dict[str, str] = {}  # the environment in which a cloud's library finds credentials
     forge_token: str = ""  # for `Settings.forge`; without it, a job asks `gh` or `glab`
+    runner_env: dict[str, dict[str, str]] = {}  # by runner
 
     def __repr__(self) -> str:
         return "Credentials(…)"
@@ -109,6 +111,7 @@ def caller_of(config: "Config | None", api_key: str | None) -> Caller:
         variables=added,
         notify=next((entry.value for entry in reversed(targets) if not entry.withheld), ()),
         notify_secrets=tuple(url for entry in targets for url in entry.value),
+        runner_env=runners.environments_of(config, variables) if config else {},
     )
     _hide_keys(caller)
     return caller
@@ -150,6 +153,7 @@ def secret_fingerprints(caller: Caller) -> tuple[SecretFingerprint, ...]:
         with suppress(ConfigError):  # `resolve_credentials` reports it
             layers += variable_headers(engine, variables).values()
     keys = [*(key.value for key in caller.keys), *(key for layer in layers for key in secret_values(layer))]
+    keys += runners.secrets_in(caller.runner_env.values())
     others = (*caller.bot_secrets, *caller.notify_secrets, *caller.forge_tokens.values())
     return fingerprints_of([caller.api_key, *named, *others, *keys])
 
@@ -177,7 +181,9 @@ def resolve_credentials(settings: Settings, caller: Caller, engines: Iterable[st
             engine_errors[engine] = str(error)
     for engine in engines:
         if engine in engine_errors:
-            raise ConfigError(engine_errors[engine])
+            is_keyless = not has_key(settings, caller, engine) and not is_outside(settings.runner)
+            hint = runners.suggestion(settings.runners, variables.get("PATH")) if is_keyless else ""
+            raise ConfigError(engine_errors[engine] + hint)
     named = {*caller.key_variables, *(endpoint.key_variable for endpoint in settings.endpoints.values())}
     fingerprints = secret_fingerprints(caller)
     secrets: dict[str, str] = {}
@@ -211,7 +217,17 @@ def resolve_credentials(settings: Settings, caller: Caller, engines: Iterable[st
         caller.notify,
         sign_in_variables={name: value for name, value in variables.items() if name not in hidden},
         forge_token=caller.forge_tokens[settings.forge.host.url] if settings.forge else "",
+        runner_env=caller.runner_env,
     )
+
+
+def has_key(settings: Settings, caller: Caller, engine: str) -> bool:
+    """Whether the user has given `engine` a key, or a server that may need none."""
+    if (endpoint := settings.endpoints.get(engine)) is None:
+        return False
+    given = (engine == settings.engine and caller.api_key) or _last_value(caller.keys, settings, engine)
+    inherited = variables_of(caller).get(endpoint.key_variable or "", "").strip()
+    return bool(given or inherited or not endpoint.needs_key)
 
 
 def without_keys(environment: Iterable[tuple[bytes, bytes]]) -> Environment:

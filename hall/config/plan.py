@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from briefing import Catalogue
-from hall.config.credentials import caller_of, with_key_command
+from hall.config.credentials import caller_of, has_key, with_key_command
 from hall.config.engine_trust import require_trusted_engine
 from hall.config.entries import Config, Entry
 from hall.config.fallbacks import resolve_fallbacks
@@ -21,6 +21,7 @@ from hall.config.parsers.endpoints import is_sent
 from hall.config.permissions import Warn, with_permissions
 from hall.config.preferences import configured_agent, preferences_text, style_text
 from hall.config.resolve import Resolver
+from hall.config.runners import with_auth
 from hall.config.sources.agent_entries import agent_entries, without_untrusted_engines
 from hall.config.sources.loader import load_config
 from hall.protocol.caller import Caller
@@ -30,8 +31,10 @@ from raider_worker.prompt.packs.selection import Packs
 from raider_worker.prompt.project_context import read_project_context
 from raider_worker.prompt.raiders import SpawnTarget, find_definition, find_spawn_target
 from raider_worker.prompt.roles import load_catalogue, resolve_role
+from raider_worker.prompt.runner_choice import choose_runner
 from raider_worker.protocol.errors import UsageError
 from raider_worker.protocol.role import DEFAULT_AGENT, Role
+from raider_worker.protocol.runners import is_outside
 from raider_worker.protocol.settings import Raider, Settings
 
 if TYPE_CHECKING:
@@ -91,6 +94,7 @@ class RunPlan:
             project=structs.replace(project, preferences=preferences_text(self.resolver), style=self.style),
             engine=self.settings.engine,
             model=named[-1] if named else None,
+            runner=self.resolver.given_runner(),
         )
         return structs.replace(role, schema=flags.schema)
 
@@ -145,7 +149,19 @@ def _plan(
     if not keyless:
         require_trusted_engine(resolver.untrusted_engine)
         plan = replace(plan, caller=with_key_command(plan.caller, resolver))
-    return replace(plan, style=style_text(resolver, config.ignored))
+    return replace(plan, settings=_with_runners(plan), style=style_text(resolver, config.ignored))
+
+
+def _with_runners(plan: RunPlan) -> Settings:
+    settings, resolver, definition = plan.settings, plan.resolver, plan.spawn_target.definition
+    is_keyed = partial(has_key, settings, plan.caller)
+    runners = {name: with_auth(program, is_keyed) for name, program in settings.runners.items()}
+    engine = definition.engine if definition else None
+    runner = choose_runner(resolver.given_runner(), definition, engine, settings.runner, settings)
+    endpoints = settings.endpoints
+    if is_outside(runner) and not settings.provider:  # `-m` is then the program's, and not the engine's
+        endpoints = endpoints | {settings.engine: resolver.endpoint(settings.engine, takes_given_model=False)}
+    return structs.replace(settings, runners=runners, endpoints=endpoints)
 
 
 def _plan_without_permissions(

@@ -17,6 +17,7 @@ from hall.config.models import with_models
 from hall.config.parsers.endpoints import resolve_endpoint
 from hall.config.parsers.headers import merge_headers, variable_headers
 from hall.config.parsers.values import SkillSource
+from hall.config.runners import runners_of
 from hall.config.sources.loader import require_utf8
 from hall.config.table import ENDPOINT_KEYS, ENGINE_OPTIONS, SETTINGS
 from raider_worker.prompt.packs.selection import PackChoice, Packs, select_packs, unknown_pack
@@ -25,6 +26,7 @@ from raider_worker.protocol.errors import ConfigError
 from raider_worker.protocol.model import Endpoint
 from raider_worker.protocol.policy import Policy, Rule
 from raider_worker.protocol.providers import PROVIDERS
+from raider_worker.protocol.runners import OWN_RUNNER
 from raider_worker.protocol.settings import Limits, PluginSpec, Settings
 
 _DETECT_FLAGS = ("--detect", "--no-detect")
@@ -47,13 +49,28 @@ class Resolver:
         self.variables = {**variables, **added_variables(config, variables)}
         self._has_provider = bool(provider_entries)
         self._entries = [*config.from_files, *agent_entries, *config.from_flags, *provider_entries]
+        named = [entry.value for entry in self._entries if entry.key == "runner" and entry.value]
+        self.runner: str = named[-1].lower() if named else OWN_RUNNER
+        self.runners = runners_of(config, self.variables)
         engines = [e for e in self._entries if e.key == "engine" and e.value]
         if all(entry.withheld for entry in engines):
-            engines.insert(0, default_engine(config, variables))
+            engines.insert(0, self._engine_of_runner(default_engine(config, variables)))
             self._entries.insert(0, engines[0])
         self.engine: str = [entry.value for entry in engines if not entry.withheld][-1].lower()
         # Running on another engine instead would not be what the project intends.
         self.untrusted_engine = engines[-1] if engines[-1].withheld else None
+
+    def _engine_of_runner(self, default: Entry) -> Entry:
+        """`--runner codex -k KEY` gives that key to Codex's engine, whichever other keys are set."""
+        program = self.runners.get(self.runner)
+        is_given = any(e.key in ("api_key", "url") and e.engine is None for e in self.config.from_flags)
+        if program and program.engine and is_given:
+            return Entry("engine", program.engine, f"the runner {self.runner}")
+        return default
+
+    def given_runner(self) -> str | None:
+        """That of a flag or a raider, which overrides a definition's. A config file's is only a default."""
+        return next((entry.value for entry in reversed(self.stack("runner")) if not entry.file), None)
 
     def stack(self, key: str, engine: str | None = None, *, withheld: bool = False) -> list[Entry]:
         """The entries of `key`, highest priority last. Another engine gets only entries that name it."""
@@ -92,6 +109,8 @@ class Resolver:
         return Settings(
             engine=self.engine,
             endpoints=endpoints,
+            runner=self.runner,
+            runners=self.runners,
             limits=Limits(**limits),
             policy=self.restrictions(),
             journal=self.config.flags.journal,
@@ -212,8 +231,12 @@ class Resolver:
             return None
         return self.stack("api_key_command")[-1] if self.value("api_key_command") else None
 
-    def endpoint(self, engine: str) -> Endpoint:
+    def endpoint(self, engine: str, *, takes_given_model: bool = True) -> Endpoint:
         winners = {key: stack[-1] for key in ENGINE_OPTIONS if (stack := self.stack(key, engine))}
+        if not takes_given_model:
+            winners.pop("model", None)
+            if configured := [entry for entry in self.stack("model", engine) if entry.file]:
+                winners["model"] = configured[-1]
         options = {key: entry.value for key, entry in winners.items()}
         if options.get("rules_file"):
             options["rules_file"] = self._path(winners["rules_file"], options["rules_file"])

@@ -70,6 +70,11 @@ SETTINGS = {
         "Models that take over in order while an agent's own is unavailable: ids, tiers or `ENGINE/MODEL`."),
     "agent": Setting("text", Trust("set", "runs the agent {} as the lead"),
         "The lead's agent definition, unless `--agent` names one."),
+    "runner": Setting("text", SAFE, "What plays an agent whose definition names nothing else: `raider` (the "
+        "built-in loop), `claude`, `codex`, `gemini`, `opencode` or a name in `runners`.", "raider",
+        kept="when set"),
+    "runners": Setting("runners", Trust("set", "runs the outside agent {}"),
+        "Outside programs that can play an agent, merged by name and key.", adds_up=True),
     "language": Setting("text", SAFE, "The language that the lead answers in."),
     "output_style": Setting("text", SAFE, "One of Claude Code's output styles, for the lead."),
     "commit_attribution": Setting("text", SAFE, "The text that ends the message of each commit that is made "
@@ -201,6 +206,8 @@ class RunFlags(TypedDict, total=False):
         "Model API, such as anthropic or openai. Default: the first with a key.", sets="engine")]
     model: Annotated[str | None, Flag("--model -m", "ID",
         "The model. Default: a cheap one of the engine.", sets="model")]
+    runner: Annotated[str | None, Flag("--runner", "NAME",
+        "Have an outside agent do the work: claude, codex, gemini or opencode.", sets="runner")]
     api_key: Annotated[str | None, Flag("--api-key -k", "KEY",
         "API key. Default: from the environment.", sets="api_key")]
     options: Annotated[Mapping[str, _Path | float | bool | list[str]], Flag("--option -o", "KEY=VALUE",

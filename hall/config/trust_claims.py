@@ -33,7 +33,7 @@ def check_trust(entry: Entry, config: Config) -> Entry:
     value = msgspec.json.encode(entry.value)
     if entry.key == "hooks":
         value, scripts = hook_contents(entry.value, config.root)
-    elif entry.key in ("mcp", "env", "api_key_command"):
+    elif entry.key in ("mcp", "env", "api_key_command", "runners"):
         # They run in the workspace, and may have been trusted in their file's folder.
         folders = config.root, project_folder(entry, config.root)
         scripts = [script for folder in folders for script in scripts_named(" ".join(shown), folder)]
@@ -97,6 +97,8 @@ def _describe_items(entry: Entry) -> list[str]:
             return [f"{spec.name} {spec.options or ''}".rstrip() for spec in entry.value]
         case "servers":
             return [f"{name}: {_describe_server(server)}" for name, server in entry.value.items()]
+        case "runners":
+            return [f"{name}: {_describe_runner(fields)}" for name, fields in entry.value.items()]
     return entry.names or [entry.value]
 
 
@@ -121,6 +123,15 @@ def _describe_server(server: McpServer) -> str:
     if server.url:
         return " ".join([server.url, *(f"[{name}: {value}]" for name, value in server.headers)])
     return shlex.join([*(f"{name}={value}" for name, value in server.env), server.command, *server.args])
+
+
+def _describe_runner(fields: dict[str, Any]) -> str:
+    words = [
+        *(f"{name}={value}" for name, value in fields.get("env", {}).items()),
+        *fields.get("command", ()),
+    ]
+    others = (f"[{key}: {value}]" for key, value in fields.items() if key not in ("env", "command"))
+    return " ".join([shlex.join(words), *others]).strip()
 
 
 def _plugin_files(specs: Iterable[PluginSpec], root: Path) -> Iterator[Path]:

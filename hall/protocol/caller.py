@@ -63,6 +63,7 @@ class Caller(Struct, frozen=True):
     notify: tuple[str, ...] = ()  # Apprise URLs
     notify_secrets: tuple[str, ...] = ()  # those, and the ones that are shadowed or not trusted
     forge_tokens: dict[str, str] = {}  # by the forge's URL
+    runner_env: dict[str, dict[str, str]] = {}  # by runner
 
     def __repr__(self) -> str:
         return "Caller(…)"

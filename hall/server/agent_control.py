@@ -24,7 +24,8 @@ def request_merge(manager: StateManager, message: requests.RequestMerge) -> requ
     commands = replace(tree.commands, **{key: value for key, value in given.items() if value is not None})
     credentials = manager.credentials.get(tree.id) or resolve_credentials(tree.settings, message.caller, [])
     errors = credentials.engine_errors
-    blocker = next((errors[agent.engine] for agent in author.lineage if agent.engine in errors), "")
+    engines = (engine for agent in author.lineage for engine in agent.role.keyed_engines)
+    blocker = next((errors[engine] for engine in engines if engine in errors), "")
     merge = Merge(author, target, commands, blocker, review_fix=message.review_fix)
     manager.apply_for(message.caller, tree, [], events.MergeRequested(merge))
     return requests.Accepted(author.id, after)
@@ -43,8 +44,9 @@ def start_turn(manager: StateManager, message: requests.StartTurn) -> requests.A
         manager.flush(durable=True)
         return accepted
     check_settings_change(lead, message.settings)
-    engines = {agent.engine for agent in lead.tree.live.values() if agent is not lead}
-    credentials = resolve_credentials(message.settings, message.caller, {message.role.engine, *engines})
+    roles = [message.role, *(agent.role for agent in lead.tree.live.values() if agent is not lead)]
+    engines = {engine for role in roles for engine in role.keyed_engines}
+    credentials = resolve_credentials(message.settings, message.caller, engines)
     task = Mail(message.id, "task", message.task, message.images)
     manager.apply(events.TurnRequested(lead, message.role, message.settings, task))
     manager.credentials[lead.tree_id] = credentials

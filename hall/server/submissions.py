@@ -43,7 +43,7 @@ class Submissions:
         if lead is not None and lead.live:
             raise SessionInUseError(f"session {lead.session} is in use by {lead.name} ({lead.id})")
         self._require_price(submit)
-        credentials = resolve_credentials(submit.settings, submit.caller, [submit.role.engine])
+        credentials = resolve_credentials(submit.settings, submit.caller, submit.role.keyed_engines)
         if lead is not None:
             check_settings_change(lead, submit.settings)
             credentials = manager.credentials.get(lead.tree_id, credentials)
@@ -119,7 +119,7 @@ class Submissions:
         """The client has checked it for the tree's own budget."""
         settings, role, limits = submit.settings, submit.role, self._manager.core.limits
         try:
-            if limits.usd_per_day is not None:
+            if limits.usd_per_day is not None and not role.is_outside:
                 require_price(settings.endpoints[role.engine], role.model, settings.limits, limits)
         except RunError as error:
             raise ConfigError(str(error)) from None
@@ -168,8 +168,9 @@ class Submissions:
     def _resume(self, caller: Caller, event: events.ResumeRequested) -> None:
         agent, tree = event.agent, event.agent.tree
         # Lazy, since only the first of a tree's missions to be resumed needs the keys for all.
-        others = (other.engine for other in tree.agents.values() if other.state == "interrupted")
-        self._manager.apply_for(caller, tree, chain((agent.engine, agent.lead.engine), others), event)
+        others = (other for other in tree.agents.values() if other.state == "interrupted")
+        engines = (engine for one in chain((agent, agent.lead), others) for engine in one.role.keyed_engines)
+        self._manager.apply_for(caller, tree, engines, event)
 
 
 def _require_room(agent: Agent, changes: Mapping[str, float | None]) -> None:

@@ -84,6 +84,7 @@ class WorkerRequests:
             parent_call=agent.call_key.partition(":")[0] or None,
             worktree=worker.worktree,
             environment=[*credentials.environment, *worker.variables, self._mark],
+            runner_env=credentials.runner_env.get(agent.role.runner, {}),
             fingerprints=credentials.fingerprints,
             umask=credentials.umask,
             is_conversation=agent.conversation is not None,

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from briefing import AgentDefinition, Catalogue, nearest
 from raider_worker.prompt.frontmatter_hooks import agent_hooks
 from raider_worker.prompt.restricted_files import read_rule_check
+from raider_worker.prompt.runner_choice import choose_runner, model_for, outside_model
 from raider_worker.prompt.tool_choice import choose_tools
 from raider_worker.prompt.workflows import trusted_sources, workflow_path
 from raider_worker.protocol.conversation import well_formed
@@ -15,7 +16,8 @@ from raider_worker.protocol.errors import ConfigError, RunError
 from raider_worker.protocol.model import Endpoint
 from raider_worker.protocol.policy import read_mode, strictest
 from raider_worker.protocol.providers import PROVIDERS, TIERS, pick_model, preferred_model
-from raider_worker.protocol.role import WORKFLOW_RUNNER, ProjectContext, Role
+from raider_worker.protocol.role import ProjectContext, Role
+from raider_worker.protocol.runners import OWN_RUNNER, WORKFLOW_RUNNER, is_outside
 from raider_worker.protocol.settings import Settings
 
 
@@ -40,11 +42,66 @@ def resolve_role(
     warn: Callable[[str], None],
     *,
     parent: Role | None = None,
+    runner: str | None = None,
     engine: str | None = None,
     model: str | None = None,
     project: ProjectContext | None = None,
 ) -> Role:
-    """`engine` and `model` override the definition's. Anything unset is inherited from `parent`."""
+    """`runner`, `engine` and `model` override the definition's. Anything unset is inherited from `parent`."""
+    asked = (engine if parent else None) or (definition.engine if definition else None)
+    usual = parent.working_runner if parent else settings.runner
+    chosen = choose_runner(runner, definition, asked, usual, settings)
+    peer = parent if parent and chosen == usual else None  # a model means something only to its own runner
+    if is_outside(chosen):
+        role = _outside_role(chosen, definition, settings, model, peer, warn)
+    else:
+        role = _own_role(definition, settings, engine, model, peer, warn)
+    project = project or (parent.project if parent else ProjectContext())
+    role = replace(role, project=project, effort=parent.effort if parent else None)
+    if definition:
+        role = _apply_definition(role, definition, catalogue, warn)
+        role = replace(role, hooks=agent_hooks(definition, catalogue, settings, warn))
+        if definition.is_workflow and definition.file:
+            path = workflow_path(definition.file, catalogue.project)
+            role = replace(role, runner=WORKFLOW_RUNNER, steps_runner=role.runner, workflow=path)
+            if not parent:  # a parent's settings may be older than the trust, so its child's worker decides
+                trusted_sources(catalogue.project, path, settings.trusted)
+        if definition.initial_prompt and not parent:
+            role = replace(role, briefing=well_formed(f"{role.briefing}{definition.initial_prompt}\n\n"))
+    mode = definition.permission_mode if definition else None
+    return _limit_to_parent(parent, role, mode) if parent else role
+
+
+def _outside_role(
+    runner: str,
+    definition: AgentDefinition | None,
+    settings: Settings,
+    model: str | None,
+    parent: Role | None,
+    warn: Callable[[str], None],
+) -> Role:
+    program = settings.runners[runner]
+    if definition and not model:
+        is_meant = (definition.runner or "").lower() == runner
+        model = definition.model if is_meant else model_for(program, definition.model)
+    if program.uses_key and program.engine not in settings.endpoints and not program.problem:
+        raise ConfigError(f"the engine {program.engine} of the runner {runner} is not set up for this run")
+    return Role(
+        runner=runner,
+        logs_in=not program.uses_key,
+        engine=program.engine if program.engine in settings.endpoints else settings.engine,
+        model=outside_model(runner, settings, model, parent.model if parent else "", warn),
+    )
+
+
+def _own_role(
+    definition: AgentDefinition | None,
+    settings: Settings,
+    engine: str | None,
+    model: str | None,
+    parent: Role | None,
+    warn: Callable[[str], None],
+) -> Role:
     wanted = engine or (definition.engine if definition else None)
     engine = (wanted or (parent.engine if parent else settings.engine)).lower()
     if settings.engine == "script":  # a scripted run stays offline, whatever its definitions ask for
@@ -59,21 +116,7 @@ def resolve_role(
     model, default = _choose_model(settings.endpoints[engine], wanted, parent, warn)
     if default and definition and definition.default_model:
         model = preferred_model(settings.endpoints[engine], definition.default_model, default)
-    project = project or (parent.project if parent else ProjectContext())
-    effort = parent.effort if parent else None
-    role = Role(engine=engine, model=model, default_model=default, project=project, effort=effort)
-    if definition:
-        role = _apply_definition(role, definition, catalogue, warn)
-        role = replace(role, hooks=agent_hooks(definition, catalogue, settings, warn))
-        if definition.is_workflow and definition.file:
-            path = workflow_path(definition.file, catalogue.project)
-            role = replace(role, runner=WORKFLOW_RUNNER, workflow=path)
-            if not parent:  # a parent's settings may be older than the trust, so its child's worker decides
-                trusted_sources(catalogue.project, path, settings.trusted)
-        if definition.initial_prompt and not parent:
-            role = replace(role, briefing=well_formed(f"{role.briefing}{definition.initial_prompt}\n\n"))
-    mode = definition.permission_mode if definition else None
-    return _limit_to_parent(parent, role, mode) if parent else role
+    return Role(engine=engine, model=model, default_model=default)
 
 
 def _choose_model(
@@ -92,6 +135,7 @@ def _own_model(definition: AgentDefinition | None, engine: str) -> str | None:
     if definition is None or definition.model is None:
         return None
     is_moved = engine not in ("script", (definition.engine or engine).lower())
+    is_moved |= is_outside((definition.runner or OWN_RUNNER).lower())
     return None if is_moved and definition.model.lower() not in TIERS else definition.model
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from briefing import Catalogue, ReadError, Skill, nearest
 from raider_worker.prompt.attachments import attachments
 from raider_worker.prompt.claude_commands import missing_command
+from raider_worker.prompt.runner_choice import pick_for
 from raider_worker.prompt.skill_text import SkillText, prepare_skill
 from raider_worker.prompt.tool_choice import narrow, widen
 from raider_worker.prompt.trust import readable_folders
@@ -17,7 +18,6 @@ from raider_worker.protocol.conversation import well_formed
 from raider_worker.protocol.errors import ConfigError, UsageError
 from raider_worker.protocol.markup import escape, unescape
 from raider_worker.protocol.policy import Rule
-from raider_worker.protocol.providers import pick_model
 from raider_worker.protocol.role import Role
 from raider_worker.protocol.settings import Settings
 
@@ -164,7 +164,7 @@ def _role_for(
             commands=role.commands + ready.commands,
             allow=role.allow + tuple(Rule(text, f"the skill {skill.name}") for text in ready.allowed_tools),
             command_effort=skill.effort or role.command_effort,
-            model=pick_model(settings.endpoints[role.engine], skill.model, role.model, _noting(skill, warn)),
+            model=pick_for(role, settings, skill.model, _noting(skill, warn)),
             tools=widen(role.tools, ready.allowed_tools),
         )
     tools = narrow(role.tools, tuple(rule for ready in texts for rule in ready.disallowed_tools))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from raider_worker.protocol.hooks import Hook
 from raider_worker.protocol.instructions import InstructionOptions
 from raider_worker.protocol.policy import Mode, Rule
-from raider_worker.protocol.runners import OWN_RUNNER
+from raider_worker.protocol.runners import OWN_RUNNER, is_outside
 from raider_worker.protocol.runners import WORKFLOW_RUNNER as WORKFLOW_RUNNER
 from raider_worker.protocol.tool_names import ToolChoice
 
@@ -45,6 +45,7 @@ class Role(Struct, frozen=True, kw_only=True):
     agent: str = DEFAULT_AGENT
     runner: str = OWN_RUNNER  # or WORKFLOW_RUNNER, or a name in `Settings.runners`
     steps_runner: str = OWN_RUNNER  # what a workflow's steps inherit
+    logs_in: bool = False  # its outside program pays by its own login, so `engine` needs no key
     workflow: str | None = None  # its file; relative to the workspace if it is the project's
     engine: str
     model: str  # empty if an outside program is to use its own default
@@ -74,12 +75,26 @@ class Role(Struct, frozen=True, kw_only=True):
     usual_tools: ToolChoice | None = None
     command_effort: str | None = None
 
+    @property
+    def working_runner(self) -> str:
+        """The runner that calls models for it, and that its subagents inherit."""
+        return self.steps_runner if self.runner == WORKFLOW_RUNNER else self.runner
+
+    @property
+    def is_outside(self) -> bool:
+        return is_outside(self.working_runner)
+
+    @property
+    def keyed_engines(self) -> tuple[str, ...]:
+        """The engines without whose keys it cannot run."""
+        return () if self.logs_in else (self.engine,)
+
     def without_overrides(self) -> "Role":
-        model, tools = self.usual_model or self.model, self.usual_tools or self.tools
+        model = self.model if self.usual_model is None else self.usual_model
         return replace(
             self,
             model=model,
-            tools=tools,
+            tools=self.usual_tools or self.tools,
             usual_model=None,
             usual_tools=None,
             command_effort=None,

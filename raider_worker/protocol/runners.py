@@ -23,6 +23,7 @@ class RunnerProgram(Struct, frozen=True, kw_only=True, omit_defaults=True):
     knows_tiers: bool = False  # it takes `sonnet` and the like as a model
     install: str = ""  # the shell line that installs it
     vendor_command: str = ""  # the vendor's own CLI, where `command` is an adapter for it
+    problem: str = ""  # why it cannot be used, which matters only to an agent that asks for it
 
     @property
     def uses_key(self) -> bool:

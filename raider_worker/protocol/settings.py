@@ -10,7 +10,7 @@ from raider_worker.protocol.hooks import Hook, HookLimits
 from raider_worker.protocol.model import Endpoint
 from raider_worker.protocol.policy import Mode, Policy
 from raider_worker.protocol.rows import DeliveryMode
-from raider_worker.protocol.runners import KNOWN_RUNNERS, RunnerProgram
+from raider_worker.protocol.runners import KNOWN_RUNNERS, OWN_RUNNER, RunnerProgram
 
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
@@ -91,6 +91,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     guards: tuple[Guard, ...] = ()  # restrictions that a continued session keeps
     notifies: bool = False  # `notify` is set; its URLs are never stored
     untrusted_check: bool = False  # the project names one, so merging without it is refused
+    runner: str = OWN_RUNNER  # a lead's, unless its definition names one
     runners: dict[str, RunnerProgram] = field(default_factory=lambda: dict(KNOWN_RUNNERS))  # by name
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +16,7 @@ from raider_worker.prompt.project_context import with_packs
 from raider_worker.prompt.raiders import find_spawn_target
 from raider_worker.prompt.restricted_files import read_rule_check
 from raider_worker.prompt.roles import resolve_role
+from raider_worker.prompt.runner_choice import check_runner, payment_note
 from raider_worker.protocol import messages as wire
 from raider_worker.protocol import stream
 from raider_worker.protocol.conversation import well_formed
@@ -23,6 +24,7 @@ from raider_worker.protocol.errors import RaiderError
 from raider_worker.protocol.policy import Policy, strictest
 from raider_worker.protocol.redaction import redact_all
 from raider_worker.protocol.role import DEFAULT_AGENT, Role
+from raider_worker.protocol.settings import Raider
 from raider_worker.protocol.tool_calls import Call, Result, ToolError
 from raider_worker.system.repository import require_commit
 from raider_worker.tools.base import Arguments, Effect, Tool, tool
@@ -105,6 +107,7 @@ class HallTools:
     job: wire.Assignment
     catalogue: Callable[[], Catalogue]
     report: Callable[[stream.AgentWarning], None]
+    _checked_runners: set[str] = field(default_factory=set, init=False)
 
     def tools(self) -> list[Tool]:
         def send(given: SendArguments) -> wire.SendMessage:
@@ -135,7 +138,7 @@ class HallTools:
 
     def subagent_role(self, call: Call, name: str | None, model: str | None, isolated: bool) -> Role:
         definition = self.catalogue().agent(name or _DEFAULT_AGENT)
-        return self._isolate(self._resolve_role(call, definition, None, model), isolated)
+        return self._isolate(self._resolve_role(call, definition, Raider(model=model)), isolated)
 
     async def _spawn(self, given: AgentArguments, call: Call) -> Result:
         request: wire.HallTool
@@ -143,7 +146,7 @@ class HallTools:
             if (isolation := given.isolation.strip().lower()) not in ("", "none", "worktree"):
                 raise ToolError("isolation is `worktree`, or left out")
             definition = self.catalogue().agent(given.subagent_type.strip() or _DEFAULT_AGENT)
-            role = self._resolve_role(call, definition, None, given.model.strip() or None)
+            role = self._resolve_role(call, definition, Raider(model=given.model.strip() or None))
             role = self._isolate(role, isolation == "worktree")
             background = given.run_in_background or definition.background
             name = given.name.strip() or None
@@ -157,7 +160,7 @@ class HallTools:
         try:
             name = given.name.strip()
             found = find_spawn_target(name, await self.link.raiders(), self.catalogue())
-            role = self._resolve_role(call, found.definition, found.raider.engine, found.raider.model)
+            role = self._resolve_role(call, found.definition, found.raider)
             role = replace(role, mode=strictest(role.mode, found.raider.permission_mode or role.mode))
             role = self._isolate(role, self.job.worktree is not None)  # it may outlive the caller's worktree
             if found.raider.all_packs:
@@ -175,9 +178,7 @@ class HallTools:
         require_commit(self.catalogue().project)
         return replace(role, isolated=True)
 
-    def _resolve_role(
-        self, call: Call, definition: AgentDefinition | None, engine: str | None, model: str | None
-    ) -> Role:
+    def _resolve_role(self, call: Call, definition: AgentDefinition | None, asked: Raider) -> Role:
         job, catalogue = self.job, self.catalogue()
         allowed, name = job.role.tools.agents, definition.name if definition else DEFAULT_AGENT
 
@@ -187,8 +188,15 @@ class HallTools:
         if allowed and name not in allowed:
             raise ToolError(f"You may start only these agents: {', '.join(sorted(allowed))}")
         role = resolve_role(
-            definition, catalogue, job.settings, warn, parent=job.role, engine=engine, model=model
-        )
+            definition, catalogue, job.settings, warn, parent=job.role,
+            runner=asked.runner, engine=asked.engine, model=asked.model,
+        )  # fmt: skip
+        runner = role.working_runner
+        if role.is_outside and runner not in (job.role.working_runner, *self._checked_runners):
+            check_runner(role, job.settings, os.environ.get("PATH"))
+            self._checked_runners.add(runner)
+            if role.logs_in:
+                warn(payment_note(role, job.settings))
         return redact_all(role, job.fingerprints)
 
 

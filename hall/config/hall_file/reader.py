@@ -165,6 +165,7 @@ class _Parser:
         convert = self._document.convert
         return Raider(
             agent=convert(as_text, *path, "agent") or None,
+            runner=convert(as_text, *path, "runner") or None,
             engine=convert(as_text, *path, "engine") or None,
             model=convert(as_text, *path, "model") or None,
             persona=convert(as_text, *path, "persona") or None,

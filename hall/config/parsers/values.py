@@ -18,6 +18,7 @@ from hall.config.parsers.forges import read_forges
 from hall.config.parsers.headers import read_headers
 from hall.config.parsers.notify_urls import read_notify_urls
 from hall.config.parsers.permission_keys import PERMISSION_READERS, as_restrictions
+from hall.config.parsers.runners import read_runners
 from hall.config.parsers.variables import read_variables
 from hall.config.table import ENGINE_OPTIONS, SETTINGS
 from hall.protocol.caller import Headers
@@ -193,6 +194,7 @@ _READERS: Mapping[Type, Callable[[Value], Any]] = {
     "engine": _engine,
     "delivery": _delivery,
     "forges": read_forges,
+    "runners": read_runners,
     "key": _api_key,
     "headers": _headers,
     "detection": _detect,

@@ -57,6 +57,8 @@ def raider_entries(config: Config, name: str, raider: Raider) -> Iterator[Entry]
     if raider.engine:
         entry = Entry("engine", raider.engine, "raider", file=config.root / FILE, from_project=True)
         yield check_trust(entry, config)
+    if raider.runner:
+        yield Entry("runner", raider.runner, "raider")
     if raider.model:
         yield Entry("model", raider.model, "raider")
     if raider.deliver:

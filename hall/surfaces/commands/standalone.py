@@ -32,7 +32,7 @@ async def run_standalone(client: Client, submit: Submit, show: Show, stoppable: 
             is_known = store.newest_of_session(submit.session) is not None
     elif submit.settings.journal:
         submit = msgspec.structs.replace(submit, session=SessionStore(client.root).new_id())
-    credentials = resolve_credentials(submit.settings, submit.caller, [submit.role.engine])
+    credentials = resolve_credentials(submit.settings, submit.caller, submit.role.keyed_engines)
     mark = f"standalone-{submit.id};"
     watchdog = _start_supervising(mark, credentials)
 

@@ -1,0 +1,92 @@
+"""Chooses an agent's runner, and the model of an outside agent, and checks that its program can start."""
+
+import os
+import shutil
+from collections.abc import Callable
+
+from briefing import AgentDefinition, nearest
+from raider_worker.protocol.errors import ConfigError
+from raider_worker.protocol.providers import PROVIDERS, pick_model, tier_of
+from raider_worker.protocol.role import Role
+from raider_worker.protocol.runners import OWN_RUNNER, RunnerProgram
+from raider_worker.protocol.settings import Settings
+
+
+def choose_runner(
+    named: str | None, definition: AgentDefinition | None, engine: str | None, usual: str, settings: Settings
+) -> str:
+    """`named` overrides the definition. `engine` is the one that the agent asks for, if any."""
+    if not named and definition and (named := definition.runner):
+        program = settings.runners.get(named.lower())
+        if settings.engine == "script" and program and program.profile and named.lower() != usual:
+            return OWN_RUNNER  # a scripted run stays offline, whatever its definitions ask for
+    runner = (named or usual).lower()
+    if runner == OWN_RUNNER:
+        return runner
+    if runner not in settings.runners:
+        known = [OWN_RUNNER, *settings.runners]
+        guess = nearest(runner, known)
+        hint = f"did you mean {guess}?" if guess else f"use {', '.join(known)}, or add it under `runners`"
+        raise ConfigError(f"unknown runner {runner[:80]!r}; {hint}")
+    asks_for_another_engine = engine and engine.lower() != settings.runners[runner].engine
+    return OWN_RUNNER if asks_for_another_engine and not named else runner
+
+
+def outside_model(
+    runner: str, settings: Settings, wanted: str | None, inherited: str, warn: Callable[[str], None]
+) -> str:
+    """Empty for the program's own default. A tier that the program does not know asks for nothing."""
+    program, wanted = settings.runners[runner], (wanted or "").strip()
+    if wanted.lower() == "inherit" or (tier_of(wanted) is not None and not program.knows_tiers):
+        wanted = ""
+    model, endpoint = wanted or inherited, settings.endpoints.get(program.engine or "")
+    if endpoint and endpoint.allowed_models is not None:
+        return pick_model(endpoint, model, None, warn)
+    return model
+
+
+def pick_for(role: Role, settings: Settings, wanted: str | None, warn: Callable[[str], None]) -> str:
+    """The model of `role` while it runs a command that asks for `wanted`."""
+    if not role.is_outside:
+        return pick_model(settings.endpoints[role.engine], wanted, role.model, warn)
+    runner = role.working_runner
+    return outside_model(runner, settings, model_for(settings.runners[runner], wanted), role.model, warn)
+
+
+def model_for(program: RunnerProgram, model: str | None) -> str | None:
+    """The model of a file that names no runner, unless it is another vendor's than the program's."""
+    vendors = [name for name, one in PROVIDERS.items() if (model or "").lower().startswith(one.families)]
+    return None if vendors and program.profile and program.engine not in vendors else model
+
+
+def is_installed(program: RunnerProgram, path: str | None) -> bool:
+    return bool(program.command and shutil.which(program.command[0], path=path))
+
+
+def why_unusable(program: RunnerProgram, path: str | None) -> str:
+    """Empty if the program can start, with `path` as the PATH."""
+    if program.problem or is_installed(program, path):
+        return program.problem
+    command = program.command[0]
+    cause = f"{command} is {'no executable file' if os.sep in command else 'not on the PATH'}"
+    if program.vendor_command and shutil.which(program.vendor_command, path=path):
+        cause = f"{program.title} is installed, but its adapter {cause}"
+    return f"{cause}. Install it with `{program.install}`" if program.install else cause
+
+
+def check_runner(role: Role, settings: Settings, path: str | None) -> None:
+    name = role.working_runner
+    if role.is_outside and (cause := why_unusable(settings.runners[name], path)):
+        raise ConfigError(f"the runner {name} cannot start: {cause}")
+
+
+def payment_note(role: Role, settings: Settings) -> str:
+    """Says who pays for an outside agent's model calls, and which limits hold."""
+    program = settings.runners[role.working_runner]
+    name = program.title or role.working_runner
+    if program.uses_key:
+        return f"{name} uses your API key for {program.engine} through the Hall, so budgets hold"
+    return (
+        f"{name} uses its own login. Its cost is only what it reports, and a dollar or token cap "
+        "cannot be enforced; `timeout` and `max_iterations` hold"
+    )
