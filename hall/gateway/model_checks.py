@@ -28,8 +28,8 @@ def require_price(endpoint: Endpoint, model: str, limits: Limits, hall: HallLimi
 
 def estimate(call: ModelCall) -> tuple[Charge, Charge]:
     """What the call costs with an answer of usual length, and at most. Both assume no cached input."""
-    endpoint, request = call.endpoint, call.request
-    tokens = request.estimated_tokens(len(msgspec.json.encode(request)))
+    endpoint, request, relayed = call.endpoint, call.request, call.relayed
+    tokens = relayed.input_tokens if relayed else request.estimated_tokens(len(msgspec.json.encode(request)))
     most, output = tokens * _INPUT_MARGIN, _output_limit(call)
     written = most if endpoint.api == "messages" else 0
     usages = Usage(tokens, min(output, _USUAL_OUTPUT)), Usage(most, output, cache_write_tokens=written)
@@ -38,6 +38,8 @@ def estimate(call: ModelCall) -> tuple[Charge, Charge]:
 
 
 def _output_limit(call: ModelCall) -> int:
+    if call.relayed:
+        return call.relayed.output_limit or _ASSUMED_OUTPUT["responses"]
     if call.endpoint.api == "messages":
         from hall.gateway.engines.dialects.messages import Messages
 

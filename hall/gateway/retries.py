@@ -109,7 +109,7 @@ class RetryingCall:
             self._throttle.slow_down(0, sent_at, longest)
         elif not was_out:  # the number of calls was not the cause, and the probes take over
             self._throttle.lift()
-        if self._gives_up(error):
+        if error.is_final or self._gives_up(error):
             raise self.final_error(error)
         return None if fault in _REFUSALS else jittered(backoff(self.attempts, error.retry_after, longest))
 

@@ -1,16 +1,33 @@
 """The messages to and from the gateway: a call goes in, reports and then a completion come out."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
 from hall.protocol.caller import Headers
 from raider_worker.protocol.conversation import Usage
 from raider_worker.protocol.model import Endpoint, ModelRequest
+from raider_worker.protocol.relay import ReplyPiece
 from raider_worker.protocol.settings import Limits
 from raider_worker.protocol.stream import AgentWarning, ModelSwitched, ModelWait, TextDelta
+
+RelayedApi = Literal["messages", "responses", "chat", "gemini"]
+SendPiece = Callable[[ReplyPiece], Awaitable[None]]
+
+
+class RelayedRequest(Struct, frozen=True, kw_only=True):
+    """An outside agent's request, as it is sent to the provider."""
+
+    api: RelayedApi
+    model: str
+    url: str
+    headers: dict[str, str]
+    body: bytes
+    input_tokens: int  # estimated
+    output_limit: int | None
+    is_free: bool  # it only counts tokens
 
 
 class ModelCall(Struct, frozen=True):
@@ -23,6 +40,7 @@ class ModelCall(Struct, frozen=True):
     is_detached: bool = False
     fallbacks: tuple["ModelCall", ...] = ()  # the same request for other models
     problem: str = ""  # why this fallback cannot be called
+    relayed: RelayedRequest | None = None  # sent in place of `request`, which then only names the model
 
     @property
     def account(self) -> Hashable:

@@ -48,7 +48,7 @@ async def reserved(worker: Worker, call: ModelCall) -> AsyncIterator[None]:
     try:
         if error := await _ask(worker, key, events.ReservationRequested(agent, key, model, *estimate(call))):
             raise RunError("budget", str(error))
-        if call.request.purpose == "chat" and agent.inbox.keys() - known_mail:
+        if call.request.purpose == "chat" and not call.relayed and agent.inbox.keys() - known_mail:
             raise RunError("outdated", "mail has come while the call waited")
         manager.flush()  # so that the next Hall counts the call if this one dies
         yield

@@ -15,6 +15,7 @@ from hall.mcp import Pool
 from hall.server.live_config import LastGoodConfig
 from hall.server.model_calls import model_call, require_key
 from hall.server.overlap_watch import OverlapWatch
+from hall.server.relayed_calls import RelayedCalls
 from hall.server.router import Request
 from hall.server.state_manager import StateManager
 from hall.server.worker import Worker
@@ -47,6 +48,7 @@ class WorkerServices(WorkerRequests):
         self._servers = servers
         self._worktree_jobs = worktree_jobs
         self._overlaps = overlaps
+        self._relayed_calls = RelayedCalls(gateway)
 
     def assignment(self, worker: Worker) -> wire.Assignment:
         """A workflow runs its file as it is now, so it gets the trust of now and not of its tree's start."""
@@ -69,6 +71,8 @@ class WorkerServices(WorkerRequests):
                 request.reply(self.assignment(worker))
             case wire.Heartbeat() if request.id:
                 request.reply(None)
+            case wire.RelayRequest() | wire.ReadRelayed() | wire.DropRelayed():
+                self._relayed_calls.handle(worker, request, message)
             case wire.ListMcpTools():
                 worker.call(self._list_mcp_tools, worker, request)
             case wire.CallMcpServer():

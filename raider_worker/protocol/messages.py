@@ -10,6 +10,7 @@ from raider_worker.protocol.mcp import McpMethod
 from raider_worker.protocol.model import ModelRequest
 from raider_worker.protocol.outcome import Outcome
 from raider_worker.protocol.redaction import Environment, SecretFingerprint
+from raider_worker.protocol.relay import HttpRequest
 from raider_worker.protocol.role import Role
 from raider_worker.protocol.settings import Settings
 from raider_worker.protocol.worktree import Worktree
@@ -66,6 +67,28 @@ class CallModel(Tagged):
 
     request: ModelRequest
     same_tools: bool = False  # as last time, and so left out: they are most of a short request
+
+
+class RelayRequest(Tagged):
+    """-> the first ReplyPiece of an outside agent's model call"""
+
+    key: str
+    request: HttpRequest
+
+
+class ReadRelayed(Tagged):
+    """-> the next ReplyPiece"""
+
+    key: str
+
+
+class DropRelayed(Tagged):
+    """The program no longer waits for the reply."""
+
+    key: str
+
+
+RelayMessage = RelayRequest | ReadRelayed | DropRelayed
 
 
 class FetchMail(Tagged):
@@ -271,6 +294,7 @@ WorkerMessage = (
     | Heartbeat
     | EmitEvent
     | CallModel
+    | RelayMessage
     | FetchMail
     | PostMail
     | ReportOutcome

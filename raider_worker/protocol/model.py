@@ -91,6 +91,7 @@ class EngineError(RaiderError):
         self.is_costly = False  # the attempt was slow or expensive, and a retry would be too
         self.is_billed = False
         self.has_output = False  # the model had begun to write
+        self.is_final = False  # a part of the reply has been passed on, so the call cannot be repeated
 
     @property
     def cause(self) -> str:

@@ -13,6 +13,7 @@ from raider_worker.protocol.mail import Mail
 from raider_worker.protocol.mcp import McpMethod
 from raider_worker.protocol.model import Completion, EngineError, Fault, ModelRequest, ToolSpec
 from raider_worker.protocol.outcome import Outcome
+from raider_worker.protocol.relay import HttpRequest, ReplyPiece
 from raider_worker.protocol.settings import Raider
 from raider_worker.protocol.tool_calls import Call, McpToolList, Result
 
@@ -39,11 +40,20 @@ class Link:
         try:
             completion = await self._channel.request(ask, Completion)
         except WireError as error:
-            if error.kind in ("budget", "outdated"):
-                raise RunError(error.kind, str(error)) from None
-            raise EngineError(str(error), _RECOVERABLE.get(error.kind, "fatal")) from None
+            raise _model_error(error) from None
         self._tools = request.tools
         return completion
+
+    async def relay(self, key: str, request: HttpRequest | None) -> ReplyPiece:
+        """Starts an outside agent's model call, or without `request` reads on in its reply."""
+        ask = wire.RelayRequest(key, request) if request else wire.ReadRelayed(key)
+        try:
+            return await self._channel.request(ask, ReplyPiece)
+        except WireError as error:
+            raise _model_error(error) from None
+
+    def drop_relayed(self, key: str) -> None:
+        self._channel.notify(wire.DropRelayed(key))
 
     async def fetch_mail(self, acknowledged: list[str], answer: str | None) -> list[Mail] | None:
         """Returns pending mail. With an `answer` it waits for some; None means that the run is over."""
@@ -87,3 +97,9 @@ class Link:
         self, server: str, method: McpMethod, target: str, arguments: dict[str, Any]
     ) -> Result:
         return await self._channel.request(wire.CallMcpServer(server, method, target, arguments), Result)
+
+
+def _model_error(error: WireError) -> RunError | EngineError:
+    if error.kind in ("budget", "outdated"):
+        return RunError(error.kind, str(error))
+    return EngineError(str(error), _RECOVERABLE.get(error.kind, "fatal"))

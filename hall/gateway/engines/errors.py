@@ -20,6 +20,8 @@ from raider_worker.protocol.providers import PROVIDERS
 MAX_DETAIL = 500
 _CERTIFICATE_FIX = "If a private authority signed the certificate, name its PEM file in CURL_CA_BUNDLE."
 _PROXY_FIX = "Check the proxy and the address, or list the host in NO_PROXY to reach it directly."
+_LOGIN_FIX = "Put USER:PASSWORD@ in the proxy's URL."
+_WORKSPACE_FIX = "Set ANTHROPIC_WORKSPACE_ID, or anthropic-workspace-id under `headers` in the config."
 
 # An error inside a stream has no status of its own, only a type or a code.
 _STATUS_OF_CODE = {
@@ -128,10 +130,9 @@ class ErrorTranslator:
             fix = "Add credit or raise the account's spend limit."
             return "no_quota", "has no credit or quota left", fix
         if status < 500 and "anthropic-workspace-id" in error_text:
-            fix = "Set ANTHROPIC_WORKSPACE_ID, or anthropic-workspace-id under `headers` in the config."
-            return "fatal", "needs the id of one of the key's workspaces", fix
+            return "fatal", "needs the id of one of the key's workspaces", _WORKSPACE_FIX
         if status == 407:
-            return "fatal", "is behind a proxy that wants a login", "Put USER:PASSWORD@ in the proxy's URL."
+            return "fatal", "is behind a proxy that wants a login", _LOGIN_FIX
         if status == 401 or (status in (400, 403) and _BAD_KEY.search(error_text)):
             return "fatal", "rejected the API key" if self._key else "needs an API key", self._key_fix
         if _THINKING.search(error_text):  # with any status: some proxies answer 429
@@ -162,6 +163,10 @@ class ErrorTranslator:
             return "fatal", "denied access", f"Check that the key may use {model!r}."
         # A server that knows only text may say no more than that a field should be a string.
         return "images" if has_images else "fatal", "refused the request", ""
+
+    def blames_settings(self, error: EngineError) -> bool:
+        """Whether the key, the address or the proxy is wrong, so that no other request would pass."""
+        return any(fix in str(error) for fix in (self._key_fix, self.url_fix, _WORKSPACE_FIX, _LOGIN_FIX))
 
     def quote(self, text: str) -> str:
         text = redact_header_values(text, self._headers)

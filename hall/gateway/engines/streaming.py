@@ -29,7 +29,7 @@ PING_TIMEOUTS = 20
 TOKENS_PER_SECOND = 50  # assumed output rate, hidden thinking included, of an interrupted stream
 COSTLY_TOKENS = 4000  # an attempt that loses this much output counts as costly
 
-_DIALECTS: dict[str, type[ApiCall]] = {"messages": Messages, "responses": Responses, "chat": Chat}
+DIALECTS: dict[str, type[ApiCall]] = {"messages": Messages, "responses": Responses, "chat": Chat}
 _OUTPUT_LIMIT = re.compile(r"(?:max_tokens: \d+ >|tokens you requested exceeds the model limit of) (\d+)")
 _HUNG_UP = (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError)
 
@@ -64,20 +64,19 @@ class StreamingAdapter:
         await self._pool.aclose()
 
     async def _attempt(self, request: ModelRequest, listener: Listener) -> Completion:
-        call = _DIALECTS[self._endpoint.api](self._endpoint, request)
+        call = DIALECTS[self._endpoint.api](self._endpoint, request)
         call.output_limit = self._output_limits.get(request.model, call.output_limit)
         body = msgspec.json.encode(call.body())
+        input_tokens = request.estimated_tokens(len(body))
         try:
             await self._receive(call, body, listener)
             message = self._decode(call.answer)
         except EngineError as error:
-            error.is_costly |= _billed_usage(call, body).output_tokens >= COSTLY_TOKENS
+            error.is_costly |= billed_usage(call, input_tokens).output_tokens >= COSTLY_TOKENS
             error.has_output = call.written > 0
             raise
         finally:
-            usage = _billed_usage(call, body)
-            # A stream that fails as soon as it opens has cost nothing.
-            if call.written or call.stop or call.usage.tokens or usage.output_tokens > 10:
+            if (usage := billed_usage(call, input_tokens)).tokens:
                 listener.on_usage(usage)
         window = await self._check_context(call, body)
         return Completion(message, usage, window, self._translator.quote(call.stop_details))
@@ -173,7 +172,8 @@ class StreamingAdapter:
             raise self._translator.transient_error(f"sent an event that cannot be read ({error!r})") from None
 
 
-def _billed_usage(call: ApiCall, body: bytes) -> Usage:
+def billed_usage(call: ApiCall, estimated_input: int) -> Usage:
+    """What the provider has reported, with estimates for the rest."""
     usage = call.usage
     output = usage.output_tokens
     if not output or call.stop is None:
@@ -181,5 +181,7 @@ def _billed_usage(call: ApiCall, body: bytes) -> Usage:
     if call.stop is None and call.opened_at:
         by_time = int((time.monotonic() - call.opened_at) * TOKENS_PER_SECOND)
         output = max(output, min(by_time, call.output_limit or by_time))
-    input_tokens = usage.input_tokens or call.request.estimated_tokens(len(body))
+    if not (call.written or call.stop or usage.tokens or output > 10):
+        return Usage()  # a stream that fails as soon as it opens has cost nothing
+    input_tokens = usage.input_tokens or estimated_input
     return msgspec.structs.replace(usage, input_tokens=input_tokens, output_tokens=output)

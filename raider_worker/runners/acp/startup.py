@@ -11,6 +11,7 @@ from raider_worker.runners.acp.launch import Setup
 from raider_worker.runners.acp.loopback import serve_loopback
 from raider_worker.runners.acp.mcp_server import serve_tools
 from raider_worker.runners.acp.process import running
+from raider_worker.runners.acp.proxy import serve_model
 from raider_worker.runners.acp.resume import open_session
 from raider_worker.runners.acp.session import Session
 
@@ -30,7 +31,7 @@ async def started(context: Context, prompt: str) -> AsyncIterator[Session]:
             prompt=prompt,
             model=job.role.model or None,
             effort=job.role.command_effort or job.role.effort,
-            access=None,
+            access=serve_model(context, loopback) if context.program.uses_key else None,
         )
         launch = profile.launch(setup)
         program = await stack.enter_async_context(running(context, launch))
