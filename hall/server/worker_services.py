@@ -87,7 +87,7 @@ class WorkerServices(WorkerRequests):
 
     async def warm_up(self, lead_id: str) -> None:
         """Loads the SDK while a lead's worker starts."""
-        if lead := self._manager.core.live.get(lead_id):
+        if (lead := self._manager.core.live.get(lead_id)) and not lead.role.is_outside:  # it needs no SDK
             with suppress(Exception):  # its first call reports it
                 request = ModelRequest(model=lead.model, system="", messages=[])
                 call = model_call(lead, self._manager.credentials[lead.tree_id], request)
@@ -98,9 +98,11 @@ class WorkerServices(WorkerRequests):
         tool, session = call.tool, None
         try:
             if isinstance(tool, wire.Spawn | wire.StartMission):
-                require_key(worker.credentials, tool.role.engine)
+                for engine in tool.role.keyed_engines:
+                    require_key(worker.credentials, engine)
                 settings = worker.agent.tree.settings
-                require_price(settings.endpoints[tool.role.engine], tool.role.model, settings.limits)
+                if not tool.role.is_outside:  # whose model is known only from its calls
+                    require_price(settings.endpoints[tool.role.engine], tool.role.model, settings.limits)
                 session = self._manager.session_store.new_id() if settings.journal else None
                 if isinstance(tool, wire.StartMission) and tool.slot and session:
                     session = self._slot_session(tool.name, session)
