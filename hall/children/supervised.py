@@ -1,11 +1,10 @@
 """Starts, talks to and ends a child process of the Hall."""
 
 import asyncio
-import os
 import socket
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from signal import SIGKILL
 
@@ -13,6 +12,7 @@ import anyio
 
 from hall.children.survivors import Supervisors
 from raider_worker.system.processes import GRACE, Child
+from raider_worker.system.processes.children import read_some
 
 _STDERR = 2
 _MAX_LINE = 2**26
@@ -120,13 +120,3 @@ class SupervisedChild:
         except OSError:
             self._unsent.clear()
         loop.remove_writer(self._socket.fileno())
-
-
-async def read_some(descriptor: int) -> bytes:
-    """The next bytes of a non-blocking pipe or socket, or none at its end."""
-    with suppress(ConnectionError):
-        while True:
-            await anyio.wait_readable(descriptor)
-            with suppress(BlockingIOError):
-                return os.read(descriptor, 2**16)
-    return b""

@@ -14,19 +14,13 @@ from briefing.files import read_text
 from briefing.yamltext import MAX_BYTES
 from hall.config.entries import Config
 from raider_worker.protocol.errors import ConfigError
-from raider_worker.protocol.forges import ForgeHost
+from raider_worker.protocol.forges import GITHUB_VARIABLES, VARIABLES_BY_KIND, ForgeHost
+from raider_worker.protocol.forges import USUAL_VARIABLES as USUAL_VARIABLES
 
 _GITHUB = ForgeHost("github", "https://github.com")
 _GITLAB = ForgeHost("gitlab", "https://gitlab.com")
-_OF_GITHUB = ("GH_TOKEN", "GITHUB_TOKEN")
-_OF_KIND = {
-    "github": ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"),
-    "gitlab": ("GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN"),
-    "gitea": ("GITEA_TOKEN", "FORGEJO_TOKEN"),
-}
-USUAL_VARIABLES = (*_OF_GITHUB, *(name for names in _OF_KIND.values() for name in names))
 # Where the second variable is set, it says whose token the first holds. Gitea's CI sets GitHub's names.
-_OWNERS = {"GITHUB_TOKEN": "GITHUB_SERVER_URL", **dict.fromkeys(_OF_KIND["gitlab"], "GITLAB_HOST")}
+_OWNERS = {"GITHUB_TOKEN": "GITHUB_SERVER_URL", **dict.fromkeys(VARIABLES_BY_KIND["gitlab"], "GITLAB_HOST")}
 _COMMANDS = {
     "github": ("gh", "auth", "token", "--hostname"),
     "gitlab": ("glab", "config", "get", "token", "--host"),
@@ -41,7 +35,7 @@ def known_forges(config: Config, variables: Mapping[str, str]) -> list[ForgeHost
     taken = {name for host in hosts.values() for name in host.token_variables}
     for url, host in hosts.items():
         if not host.token_variables:
-            usual = _OF_GITHUB if url == _GITHUB.url else _OF_KIND[host.kind]
+            usual = GITHUB_VARIABLES if url == _GITHUB.url else VARIABLES_BY_KIND[host.kind]
             free = tuple(name for name in usual if name not in taken and _may_serve(name, url, variables))
             hosts[url] = replace(host, token_variables=free)
             taken.update(free)

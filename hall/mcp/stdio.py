@@ -18,12 +18,13 @@ from anyio.abc import ObjectReceiveStream, ObjectSendStream
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from hall.children.supervised import SupervisedChild, read_some
+from hall.children.supervised import SupervisedChild
 from hall.children.survivors import Supervisors
 from hall.mcp.transport import MAX_MESSAGE, TOO_LARGE, ServerTransport
 from hall.protocol.caller import McpServer
 from raider_worker.system.concurrency import background
 from raider_worker.system.processes import GRACE, OWNER_VARIABLE
+from raider_worker.system.processes.children import read_some
 
 _KEPT_STDERR = 16_384
 _SHOWN_STDERR = 600

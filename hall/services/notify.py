@@ -20,7 +20,6 @@ from apprise import Apprise, AppriseAsset, NotifyFormat, NotifyType
 from msgspec import json
 from msgspec.structs import replace
 
-from hall.children.supervised import read_some
 from hall.client.client import Client, open_client
 from hall.config.parsers.notify_urls import masked
 from hall.protocol.notices import OWNER, Delivery, Notice
@@ -31,6 +30,7 @@ from hall.workspace.log import log_to_stderr
 from raider_worker.protocol.errors import RaiderError
 from raider_worker.system.privacy import forbid_inspection
 from raider_worker.system.processes import GRACE
+from raider_worker.system.processes.children import read_some
 from raider_worker.transport.connection import HallGoneError
 
 log = logging.getLogger("hall.services.notify")

@@ -6,6 +6,15 @@ from msgspec import Struct
 
 ForgeKind = Literal["github", "gitlab", "gitea"]
 
+# The variables that usually hold a token.
+GITHUB_VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN")
+VARIABLES_BY_KIND = {
+    "github": ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"),
+    "gitlab": ("GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN"),
+    "gitea": ("GITEA_TOKEN", "FORGEJO_TOKEN"),
+}
+USUAL_VARIABLES = (*GITHUB_VARIABLES, *(name for names in VARIABLES_BY_KIND.values() for name in names))
+
 
 class ForgeHost(Struct, frozen=True):
     kind: ForgeKind

@@ -122,6 +122,16 @@ class Child:
         return ended[1] if ended else None
 
 
+async def read_some(descriptor: int) -> bytes:
+    """The next bytes of a non-blocking pipe or socket, or none at its end."""
+    with suppress(ConnectionError):
+        while True:
+            await anyio.wait_readable(descriptor)
+            with suppress(BlockingIOError):
+                return os.read(descriptor, 2**16)
+    return b""
+
+
 async def reap_orphans(spare: Callable[[], Collection[int]] = tuple) -> None:
     """Reaps adopted processes as they die, until cancelled. Takes SIGCHLD, so it needs the main thread.
 

@@ -1,3 +1,4 @@
+import gc
 import sys
 
 import pytest
@@ -167,6 +168,7 @@ def lines_run(size):
         return count
 
     tracer = sys.gettrace()
+    gc.disable()  # a collection would run the lines of other code's finalizers and callbacks
     sys.settrace(count)
     try:
         driver.spawn(lead)
@@ -181,6 +183,7 @@ def lines_run(size):
         driver.apply(events.MailRequested(lead, [*lead.inbox], "done"))
     finally:
         sys.settrace(tracer)
+        gc.enable()
     return lines
 
 
