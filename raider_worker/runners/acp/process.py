@@ -164,9 +164,10 @@ async def running(
                 raise RunError("runner", f"{context.title} cannot start: {error}") from None
         ours.callback(child.close)
         program = Program(context, child, writer, stderr, Silence(context.program.hang_seconds, idle_since))
+        # Not in a task group: a run that is cancelled still waits for the end of the program's turn.
+        readers = [asyncio.create_task(read()) for read in (program.listen, program.read_errors)]
         try:
-            async with background(program.listen, program.read_errors):
-                yield program
+            yield program
         finally:
             with anyio.CancelScope(shield=True):
                 await program.close()
@@ -174,6 +175,9 @@ async def running(
                 deadline = anyio.current_time() + context.job.grace
                 await child.end_group(context.job.grace)
                 await run_in_thread(end_marked, mark, max(deadline - anyio.current_time(), 0))
+                for reader in readers:
+                    reader.cancel()
+                await asyncio.wait(readers)
 
 
 def _read_now(descriptor: int) -> bytes:

@@ -57,7 +57,8 @@ class Silence:
         if self._theirs or not self._ours:
             return ""
         if _PROMPT not in self._ours.values():
-            limit, what = min(self._seconds, _SETUP_SECONDS), f"did not answer `{[*self._ours.values()][0]}`"
+            oldest = next(iter(self._ours.values()))
+            limit, what = min(self._seconds, _SETUP_SECONDS), f"did not answer `{oldest}`"
         elif self._tool_calls:
             limit, what = self._seconds * _TOOL_FACTOR, "reported nothing about its open tool call"
         else:
