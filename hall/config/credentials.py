@@ -16,7 +16,7 @@ from hall.config.parsers.endpoints import resolve_endpoint
 from hall.config.parsers.headers import HEADER_VARIABLES, merge_headers, secret_values, variable_headers
 from hall.protocol.caller import Caller, ConfiguredHeaders, ConfiguredValue, Headers, McpServer
 from raider_worker.protocol.errors import ConfigError, needs_extra
-from raider_worker.protocol.forges import ForgeHost
+from raider_worker.protocol.forges import USUAL_VARIABLES, ForgeHost
 from raider_worker.protocol.model import Endpoint
 from raider_worker.protocol.providers import PROVIDERS, SECRET_VARIABLES
 from raider_worker.protocol.redaction import Environment, SecretFingerprint, fingerprints_of, redact
@@ -74,7 +74,7 @@ def with_key_command(caller: Caller, resolver: "Resolver") -> Caller:
 
 def with_forge(caller: Caller, host: ForgeHost, token: str = "") -> Caller:
     """Makes secrets of every forge's variables, and of the token. Without one, it looks in the variables."""
-    names = (*caller.key_variables, *forges.USUAL_VARIABLES, *host.token_variables)
+    names = (*caller.key_variables, *USUAL_VARIABLES, *host.token_variables)
     token = token or caller.forge_tokens.get(host.url) or forges.token_in(variables_of(caller), host)
     caller = replace(caller, key_variables=tuple(dict.fromkeys(names)), forge_tokens={host.url: token})
     _hide_keys(caller)
@@ -237,7 +237,7 @@ def without_keys(environment: Iterable[tuple[bytes, bytes]]) -> Environment:
 def environment_without_secrets(root: Path | None) -> dict[str, str]:
     """This process's environment without API keys, forges' tokens and the workspace's bot tokens."""
     tokens = bot_secrets(root, os.environ) if root else ()
-    keys = fingerprints_of([*tokens, *map(os.environ.get, (*SECRET_VARIABLES, *forges.USUAL_VARIABLES))])
+    keys = fingerprints_of([*tokens, *map(os.environ.get, (*SECRET_VARIABLES, *USUAL_VARIABLES))])
     return {
         name: value
         for name, value in os.environ.items()

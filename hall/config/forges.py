@@ -14,8 +14,7 @@ from briefing.files import read_text
 from briefing.yamltext import MAX_BYTES
 from hall.config.entries import Config
 from raider_worker.protocol.errors import ConfigError
-from raider_worker.protocol.forges import GITHUB_VARIABLES, VARIABLES_BY_KIND, ForgeHost
-from raider_worker.protocol.forges import USUAL_VARIABLES as USUAL_VARIABLES
+from raider_worker.protocol.forges import GITHUB_VARIABLES, USUAL_VARIABLES, VARIABLES_BY_KIND, ForgeHost
 
 _GITHUB = ForgeHost("github", "https://github.com")
 _GITLAB = ForgeHost("gitlab", "https://gitlab.com")

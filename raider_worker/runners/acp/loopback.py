@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 import socket
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -27,6 +28,12 @@ class Loopback:
         self.url = f"http://127.0.0.1:{port}"
         self.token = f"hall-{secrets.token_hex(24)}"
         self._router = Router(redirect_slashes=False)
+        self._open_posts = 0  # a GET may be a stream that never ends
+        self._last_post = 0.0
+
+    def idle_since(self) -> float:
+        """The monotonic time at which the program last waited for a tool or the model."""
+        return time.monotonic() if self._open_posts else self._last_post
 
     def mount(self, prefix: str, app: ASGIApp) -> str:
         """Gives `app` the requests below `prefix`, such as "/hall", and returns the URL of that prefix."""
@@ -39,7 +46,12 @@ class Loopback:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._has_token(HTTPConnection(scope)):
-            await self._router(scope, receive, send)
+            self._open_posts += (is_post := scope["method"] == "POST")
+            try:
+                await self._router(scope, receive, send)
+            finally:
+                if is_post:
+                    self._open_posts, self._last_post = self._open_posts - 1, time.monotonic()
         else:
             error = {"type": "authentication_error", "message": "This is not the token of this agent's run."}
             await JSONResponse({"type": "error", "error": error}, 401)(scope, receive, send)
