@@ -20,6 +20,7 @@ class RunnerProgram(Struct, frozen=True, kw_only=True, omit_defaults=True):
     engine: str | None = None  # whose key it may use, through the gateway
     auth: Auth = "auto"  # planning a run turns `auto` into one of the others
     memory_mb: int = 300  # an estimate for one running copy
+    hang_seconds: float = 600  # of silence in a turn, after which it counts as hung
     knows_tiers: bool = False  # it takes `sonnet` and the like as a model
     install: str = ""  # the shell line that installs it
     vendor_command: str = ""  # the vendor's own CLI, where `command` is an adapter for it

@@ -34,7 +34,7 @@ async def started(context: Context, prompt: str) -> AsyncIterator[Session]:
             access=serve_model(context, loopback) if context.program.uses_key else None,
         )
         launch = profile.launch(setup)
-        program = await stack.enter_async_context(running(context, launch))
+        program = await stack.enter_async_context(running(context, launch, idle_since=loopback.idle_since))
         session = Session(context, program)
         stack.push_async_callback(session.close)
         try:
