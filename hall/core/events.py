@@ -24,6 +24,7 @@ from raider_worker.protocol.rows import WaitsFor
 from raider_worker.protocol.settings import Settings
 
 INBOX = "inbox"  # the key of the reply to FetchMail
+PEEK = "peek"  # to PeekMail
 USER_REPLY = "consult"
 TURN = "turn"
 
@@ -123,6 +124,14 @@ class WorkerExited(AgentEvent):
 class MailRequested(AgentEvent):
     acknowledged: list[str]
     answer: str | None
+
+
+class MailPeeked(AgentEvent):
+    acknowledged: list[str]
+
+
+class TextReported(AgentEvent):
+    text: str
 
 
 class MailPosted(AgentEvent):

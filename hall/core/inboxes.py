@@ -1,8 +1,8 @@
 """Inboxes. Mail is redelivered until it is acknowledged, and a run completes only with an empty inbox."""
 
-from hall.core import board, concurrency, team_text, wrap_up
+from hall.core import board, concurrency, overlaps, reports, team_text, wrap_up
 from hall.core.agent_states import Wait
-from hall.core.events import INBOX
+from hall.core.events import INBOX, PEEK
 from hall.core.flat_records import MailRecord
 from hall.core.hall_state import HallState
 from hall.core.records import Agent, MessageCounters
@@ -72,6 +72,18 @@ def fetch(hall: HallState, agent: Agent, acknowledged: list[str], answer: str | 
     advance(hall, agent)
 
 
+def peek(hall: HallState, agent: Agent, acknowledged: list[str]) -> None:
+    """An agent that waits for something, or is being stopped, gets its mail later."""
+    acknowledge(hall, agent, acknowledged)
+    conversation = agent.conversation
+    if agent.state != "running" or agent.ending or (conversation and conversation.cancelled):
+        hall.reply(agent, PEEK, [])
+        return
+    _before_reading(hall, agent, is_woken=False)
+    overlaps.tell(hall, agent)
+    hall.reply(agent, PEEK, reports.current_mail(agent))
+
+
 def advance(hall: HallState, agent: Agent) -> None:
     """Decides whether an agent that waits for mail runs, keeps waiting or completes."""
     conversation = agent.conversation
@@ -81,14 +93,7 @@ def advance(hall: HallState, agent: Agent) -> None:
     if is_done and all(mail_id.startswith(f"{team_text.TARGET_CHECK}:") for mail_id in agent.inbox):
         acknowledge(hall, agent, [*agent.inbox])  # its reply would replace its answer; the user is told
     if agent.inbox or agent.answer is None:
-        counters = agent.tree.counters
-        if (due := counters.due.pop(agent.id, 0)) and agent.answer is not None:
-            counters.chains[agent.id] = max(counters.chains[agent.id], due)
-        if conversation:
-            conversation.due = "nothing"
-        if agent.inbox or agent.needs_model:  # or a notice would undo a final answer that hooks are reviewing
-            for notice in wrap_up.notices(hall, agent):
-                _store(hall, agent, notice)
+        _before_reading(hall, agent, is_woken=agent.answer is not None)
         concurrency.enqueue(hall, agent)
     elif conversation:
         agent.waits.end(Wait.MAIL)
@@ -104,6 +109,17 @@ def advance(hall: HallState, agent: Agent) -> None:
             agent.ending = completed(agent.answer, is_json=has_schema)
         hall.touch(agent)
         hall.reply(agent, INBOX, None)
+
+
+def _before_reading(hall: HallState, agent: Agent, *, is_woken: bool) -> None:
+    counters = agent.tree.counters
+    if (due := counters.due.pop(agent.id, 0)) and is_woken:
+        counters.chains[agent.id] = max(counters.chains[agent.id], due)
+    if agent.conversation:
+        agent.conversation.due = "nothing"
+    if agent.inbox or agent.needs_model:  # or a notice would undo a final answer that hooks are reviewing
+        for notice in wrap_up.notices(hall, agent):
+            _store(hall, agent, notice)
 
 
 def _store(hall: HallState, agent: Agent, mail: Mail) -> None:

@@ -58,6 +58,11 @@ class HallCore(HallState):
                 if event.agent.is_workflow and event.answer is not None:
                     workflows.stop_unwanted(self, event.agent)
                 inboxes.fetch(self, event.agent, event.acknowledged, event.answer)
+            case events.MailPeeked():
+                inboxes.peek(self, event.agent, event.acknowledged)
+            case events.TextReported():
+                event.agent.last_text = event.text
+                self.touch(event.agent)
             case events.UsageRecorded():
                 self._record_usage(event)
             case events.ModelCallHeld():

@@ -19,7 +19,7 @@ from raider_worker.system.processes import OWNER_VARIABLE
 
 _WORKER_EVENTS = frozenset(
     {"run.started", "run.state", "tool.call", "tool.result", "agent.warning", "history.compacted"}
-    | {"hook.message", "hook.ran", "workflow.printed"}
+    | {"hook.message", "hook.ran", "workflow.printed", "text.delta", "turn.context"}
 )
 
 
@@ -39,6 +39,13 @@ class WorkerRequests:
             case wire.FetchMail():
                 worker.requests[events.INBOX] = request
                 apply(events.MailRequested(agent, message.acknowledged, message.answer))
+            case wire.PeekMail():
+                worker.requests[events.PEEK] = request
+                apply(events.MailPeeked(agent, message.acknowledged))
+            case wire.ReportText():
+                apply(events.TextReported(agent, message.text))
+            case wire.ReportUsage():
+                apply(events.UsageRecorded(agent, message.model, message.usage, message.cost, ""))
             case wire.CallModel():
                 worker.tools = worker.tools if message.same_tools else message.request.tools
                 model_request = replace(message.request, tools=worker.tools)

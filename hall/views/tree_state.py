@@ -132,6 +132,7 @@ class TreeState:
                 agent.wait, agent.writing = None, False
                 self._add_usage(agent, event.input_tokens + event.output_tokens, event.cost_usd)
             case stream.ToolCall():
+                agent.writing = False
                 agent.tools[event.call] = describe_call(event.name, event.arguments)
             case stream.ToolResult():
                 agent.tools.pop(event.call, None)

@@ -52,6 +52,9 @@ class Pipeline:
     def has(self, hook: str) -> bool:
         return bool(self._implementing(hook))
 
+    def names_with(self, hook: str) -> list[str]:
+        return [name for name, _ in self._implementing(hook)]
+
     def tools(self) -> list[Tool]:
         tools = []
         for name, plugin in self._plugins:

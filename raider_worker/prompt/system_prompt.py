@@ -42,8 +42,9 @@ _WITHOUT_MEMORY = {(agent.name, agent.prompt) for agent in BUILT_IN if agent.nam
 
 
 def build_system_prompt(
-    role: Role, root: str, tools: list[ToolSpec], *, lead: bool, isolated: bool = False
+    role: Role, root: str, tools: list[ToolSpec], *, lead: bool, isolated: bool = False, tools_note: str = ""
 ) -> str:
+    """`tools_note` replaces the list of tools, for an outside program, which has tools of its own."""
     project, names = role.project, {tool.name for tool in tools}
     location = (
         _WORKTREE + _COMMIT * bool(names & {*WRITE_TOOLS}) if isolated else f"Working directory: {root}"
@@ -61,7 +62,7 @@ def build_system_prompt(
         project.style if lead else "",
         "\n".join([_SKILLS, *skills]) if skills and SKILL in names else "",
         f"{_STRUCTURED if role.schema is not None else _LEAD if lead else _SUBAGENT}\n{_MAIL}",
-        f"{location}\n" + (f"Your tools:\n{signatures}" if tools else "You have no tools."),
+        f"{location}\n" + (tools_note or (f"Your tools:\n{signatures}" if tools else "You have no tools.")),
         *(f"### Pack: {pack.name}\n\n{pack.text}" for pack in packs),
     ]
     return "\n\n---\n".join(filter(None, parts))

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from raider_worker.protocol.approvals import Request
+from raider_worker.protocol.conversation import Usage
 from raider_worker.protocol.mail import Mail
 from raider_worker.protocol.mcp import McpMethod
 from raider_worker.protocol.model import ModelRequest
@@ -96,6 +97,26 @@ class FetchMail(Tagged):
 
     acknowledged: list[str]
     answer: str | None
+
+
+class PeekMail(Tagged):
+    """-> the unacknowledged mail, at once. For an agent in the middle of a step: no wait of its ends."""
+
+    acknowledged: list[str]
+
+
+class ReportText(Tagged):
+    """An outside agent's latest message, for the report of a run that does not complete."""
+
+    text: str
+
+
+class ReportUsage(Tagged):
+    """What an outside agent says that it has used, when its calls do not pass through the gateway."""
+
+    model: str
+    usage: Usage
+    cost: float | None
 
 
 class PostMail(Tagged):
@@ -296,6 +317,9 @@ WorkerMessage = (
     | CallModel
     | RelayMessage
     | FetchMail
+    | PeekMail
+    | ReportText
+    | ReportUsage
     | PostMail
     | ReportOutcome
     | ListChildren

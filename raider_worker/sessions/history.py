@@ -44,6 +44,7 @@ class History:
         self.messages: list[Message] = []
         self.kinds: dict[int, records.Kind] = {}  # of user messages, by index
         self.mail: set[str] = set()
+        self.handed = 0  # the number of messages that the model has been given
         self.runs = 0
         self.calls = 0
         self.open_calls: dict[str, ToolCall] = {}  # by label: the last step's calls without a result
@@ -78,10 +79,13 @@ class History:
                 self._add_input(record)
             case records.MessageRecord():
                 self._add_assistant(record)
+            case records.Handed():
+                self.handed = min(record.count, len(self.messages))
             case records.ToolReturned() if call := self.open_calls.pop(record.call, None):
                 self._add_result(call, record)
             case records.Compacted():
                 self.messages[:] = record.messages
+                self.handed = len(self.messages)
                 self.files.update(record.files)
                 self.kinds = {index: kind for index, kind in enumerate(record.kinds) if kind}
                 self.open_calls.clear()
@@ -167,7 +171,7 @@ class History:
             self.tokens_after_compaction, self._is_just_compacted = record.tokens, False
         self.caller = self._agent_id
         if not record.overlaps:
-            self.open_calls, self._result_indexes = {}, {}
+            self.open_calls, self._result_indexes, self.handed = {}, {}, len(self.messages)
         opened = {f"c{number}": call for number, call in enumerate(record.calls, record.first_call)}
         self.open_calls |= opened
         self.calls = max(self.calls, record.first_call + len(record.calls) - 1)

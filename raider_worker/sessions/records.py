@@ -64,6 +64,13 @@ class MessageRecord(Line, kw_only=True, tag="message"):
     tokens: int = 0  # the provider's count, including this message
     window: int = 0
     overlaps: bool = False  # calls of earlier messages may still be running, as an outside agent's do
+    thinking: str = ""  # an outside agent's, before this message
+
+
+class Handed(Line, kw_only=True, tag="messages.handed"):
+    """An outside program's own session has the start of the conversation, so that is never sent again."""
+
+    count: int  # of messages
 
 
 class ToolCalled(Line, kw_only=True, tag="tool.call"):
@@ -151,6 +158,7 @@ Record = (
     SessionCreated
     | RunStarted
     | MessageRecord
+    | Handed
     | ToolCalled
     | ToolReturned
     | Compacted

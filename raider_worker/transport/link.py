@@ -61,6 +61,12 @@ class Link:
         mail: list[Mail] | None = await self._channel.request(wire.FetchMail(acknowledged, answer), kind)
         return mail
 
+    async def peek_mail(self, acknowledged: list[str]) -> list[Mail]:
+        return await self._channel.request(wire.PeekMail(acknowledged), list[Mail])
+
+    def report(self, report: wire.ReportText | wire.ReportUsage) -> None:
+        self._channel.notify(report)
+
     async def next_turn(self, last: Outcome | None) -> wire.Turn | None:
         kind: Any = wire.Turn | None
         turn: wire.Turn | None = await self._channel.request(wire.AwaitTurn(last), kind)

@@ -105,6 +105,7 @@ class ConversationView:
                 self.context = None
                 self.note(f"Compacted the conversation, which had {format_tokens(event.tokens)} tokens.")
             case stream.ToolCall():
+                self._end_message()
                 self._results.start_call(event)
             case stream.ToolResult() if event.call not in self._delegated:
                 for shown in self._results.render(event):
