@@ -13,6 +13,7 @@ class ProgramCall:
     id: str
     name: str = ""  # the program's own name for the tool, if it tells
     title: str = ""
+    first_title: str = ""  # with which it was announced
     kind: str = "other"  # ACP's: read, edit, delete, move, search, execute, think, fetch, switch_mode, other
     status: str = "pending"
     input: Json = field(default_factory=dict)
@@ -20,14 +21,17 @@ class ProgramCall:
     content: list[Json] = field(default_factory=list)  # ACP's items: text, diffs and terminals
     paths: list[str] = field(default_factory=list)  # its `locations`
     meta: Json = field(default_factory=dict)
+    has_asked: bool = False  # for permission
 
     def update(self, fields: Json) -> None:
         """Takes the fields of a `tool_call`, a `tool_call_update` or a request. A wrong type is ignored."""
         for name in ("name", "title", "kind", "status"):
             if isinstance(value := fields.get(name), str):
                 setattr(self, name, value)
-        if isinstance(given := fields.get("rawInput"), dict):
-            self.input = given
+        if fields.get("sessionUpdate") == "tool_call" and not self.first_title:
+            self.first_title = self.title
+        if isinstance(given := fields.get("rawInput"), dict):  # a request may repeat only some arguments
+            self.input = given if "sessionUpdate" in fields else self.input | given
         if fields.get("rawOutput") is not None:
             self.output = fields["rawOutput"]
         if isinstance(content := fields.get("content"), list):

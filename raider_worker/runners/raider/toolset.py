@@ -84,6 +84,14 @@ class Toolset:
             self.gate.frozen = FrozenWrites(self.root, self.job)
         self.shell.obey(lambda: self.gate.policy.deny, globs)
         self.mcp = McpServers(self.link, self.gate, self.job, self.shell.outputs.shorten, self.warn)
+        self.workspace = Workspace(
+            self.directory,
+            self._readable_folders,
+            policy.directories,
+            self.gate.hides,
+            self.job.worktree,
+            self.shell.temp,
+        )
         self.tool_names: list[str] = []
         has_shell = self._is_chosen("bash") and self.job.role.tools.is_inherited("bash")
         self.commands = SkillCommands(self.gate, self.shell, has_shell, self.job.fingerprints)
@@ -115,17 +123,9 @@ class Toolset:
     def tools(self) -> list[Tool]:
         root, job, settings, policy = self.root, self.job, self.job.settings, self.gate.policy
         role, choice = job.role, job.role.tools
-        workspace = Workspace(
-            self.directory,
-            self._readable_folders,
-            policy.directories,
-            self.gate.hides,
-            job.worktree,
-            self.shell.temp,
-        )
         tools = [
-            *file_tools(workspace, self.file_versions),
-            *search_tools(workspace),
+            *file_tools(self.workspace, self.file_versions),
+            *search_tools(self.workspace),
             *self.shell.tools,
             *language_tools(self.shell, root, settings.languages, settings.lib_target),
             *web_tools(settings.private_hosts),
@@ -170,6 +170,11 @@ class Toolset:
         usable += answering
         self.tool_names = [tool.name for tool in usable]
         return [*usable, *denied]
+
+    def may_use(self, name: str, effects: Iterable[str]) -> bool:
+        """Whether the lists of tools permit one that an outside program brings along."""
+        is_inherited = _PRIVILEGED_EFFECTS.isdisjoint(effects) or self.job.role.tools.is_inherited(name)
+        return self._is_chosen(name) and is_inherited
 
     def _answer_tools(self) -> list[Tool]:
         if self.job.role.schema is None:

@@ -1,11 +1,12 @@
 """The behaviour of any ACP agent. A vendor's profile overrides what its program does differently."""
 
-import shlex
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from acp import RequestError
 
+from raider_worker.protocol.tool_names import portable_name
+from raider_worker.runners.acp.actions import actions_by_kind, unmapped
 from raider_worker.runners.acp.calls import Action, ProgramCall
 from raider_worker.runners.acp.launch import HALL_SERVER, Json, Launch, Setup
 
@@ -26,6 +27,7 @@ class Peer(Protocol):
 
 class Profile:
     asking_mode: str | None = None  # the session mode in which it asks before it acts
+    login_hosts: tuple[str, ...] = ()  # what it reaches from a sandbox with its login; `*` is any text
     reads_instructions = False  # it loads the project's instruction files itself, so we leave them out
 
     def launch(self, setup: Setup) -> Launch:
@@ -35,6 +37,14 @@ class Profile:
 
     def sandbox_folders(self, setup: Setup) -> list[Path]:
         """The folders and files of its own that it must be able to write in a sandbox."""
+        return []
+
+    def sandbox_settings(self, setup: Setup) -> list[Path]:
+        """Those that it must be able to read, and that stay read-only since they can name commands to run."""
+        return []
+
+    def sandbox_private(self, setup: Setup) -> list[Path]:
+        """Folders that it must be able to write, and for which an empty, temporary one will do."""
         return []
 
     async def authenticate(self, peer: Peer, setup: Setup) -> None:
@@ -50,24 +60,13 @@ class Profile:
         return call.name.removeprefix(_HALL_PREFIX) if call.name.startswith(_HALL_PREFIX) else None
 
     def actions(self, call: ProgramCall) -> list[Action]:
-        """The calls of our tools that do what `call` does: at least one. All must be allowed."""
-        given = call.input
-        named = [given.get(key) for key in ("file_path", "path")]
-        named += [item.get("path") for item in call.content if item.get("type") == "diff"]
-        paths = list(dict.fromkeys(path for path in [*call.paths, *named] if isinstance(path, str)))
-        match call.kind:
-            case "execute" if command := _command_line(given.get("command")):
-                return [("bash", {"command": command})]
-            case "read" if paths:
-                return [("read_file", {"path": path}) for path in paths]
-            case "edit" | "delete" | "move" if paths:
-                return [("edit_file", {"path": path}) for path in paths]
-            case "search":
-                pattern = str(given.get("pattern", ""))
-                return [("grep", {"pattern": pattern, "path": path}) for path in paths or ["."]]
-            case "fetch" if isinstance(given.get("url"), str):
-                return [("web_fetch", {"url": given["url"]})]
-        return [(call.name or call.kind, given or {"title": call.title})]
+        """The calls of our tools that do what `call` does: at least one. All must be allowed.
+
+        A name that is neither ours nor an MCP tool's needs approval, unless an allow rule names it.
+        """
+        if call.name.startswith("mcp__"):
+            return [(portable_name(call.name), call.input)]
+        return actions_by_kind(call) or [unmapped(call)]
 
     def can_steer(self, peer: Peer) -> bool:
         match peer.info:
@@ -90,9 +89,3 @@ class Profile:
     def plan_limit(self, text: str) -> bool:
         """Whether an error's text says that the subscription's allowance is used up."""
         return any(words in text.lower() for words in ("usage limit", "quota exceeded"))
-
-
-def _command_line(command: Any) -> str:
-    if isinstance(command, list) and all(isinstance(word, str) for word in command):
-        return shlex.join(command)
-    return command if isinstance(command, str) else ""
