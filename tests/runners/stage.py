@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.runners.programs import NAMES, program_named
-from tests.support.git import make_repository
+from tests.support.git import make_repository, write_files
 from tests.support.model import ModelServer, Reply, messages
 
 KEY = "the-real-key"
@@ -72,6 +72,7 @@ def stage(world):
     """`stage(job=steps, ...)` starts the model, and gives the world a key for each program."""
     world.env["PATH"] = f"{os.environ['RAIDER_TESTS_PROGRAMS']}:{world.env['PATH']}"
     make_repository(world.root, {"README.md": "A project\n"})
+    write_files(world.home, {".raider/config.yml": "runners: {opencode: {engine: anthropic}}\n"})
     models = []
     with ExitStack() as stack:
 

@@ -1,8 +1,10 @@
 """Finds a runner's profile."""
 
 from raider_worker.runners.acp.profiles.base import Profile
+from raider_worker.runners.acp.profiles.claude import Claude
+from raider_worker.runners.acp.profiles.opencode import Opencode
 
-PROFILES: dict[str, type[Profile]] = {}
+PROFILES: dict[str, type[Profile]] = {"claude": Claude, "opencode": Opencode}
 
 
 def profile_named(name: str) -> Profile:

@@ -1,0 +1,97 @@
+"""Claude Code, through the adapter claude-agent-acp."""
+
+import shutil
+from pathlib import Path
+
+from raider_worker.hooks.claude_format import from_tool_input
+from raider_worker.protocol.tool_names import claude_name
+from raider_worker.runners.acp.calls import Action, ProgramCall
+from raider_worker.runners.acp.launch import Json, Launch, Setup
+from raider_worker.runners.acp.profiles.base import Profile
+
+# It gets only these tools and TodoWrite, so no subagents, workflows or schedules of its own, even in a
+# later version.
+_TOOLS = {
+    claude_name(tool): tool
+    for tool in (
+        *("bash", "read_file", "write_file", "edit_file", "notebook_edit"),
+        *("glob", "grep", "web_fetch", "web_search"),
+    )
+}
+_NEVER = str(2**31 - 1)  # milliseconds: the longest timer in JavaScript
+_VARIABLES = {
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",  # telemetry and updates
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",  # it would write there without asking
+    "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",  # it would read each `@path` in a message without asking
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",  # their end would start a turn that nobody prompted
+    "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",  # the rules assume where a command starts
+    "CLAUDE_CODE_ENABLE_TODO_TOOLS": "1",
+    "CLAUDE_CODE_ENABLE_TASKS": "0",  # TodoWrite in place of tools that look like the board's
+    "ENABLE_CLAUDEAI_MCP_SERVERS": "false",
+    "ENABLE_TOOL_SEARCH": "false",
+    # The first request must have the Hall's tools, and a call of `agent` may take hours.
+    "MCP_CONNECTION_NONBLOCKING": "0",
+    "MCP_CONNECT_TIMEOUT_MS": "60000",
+    "MCP_TOOL_TIMEOUT": _NEVER,
+    "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT": "0",
+    "CLAUDE_CODE_MCP_AUTO_BACKGROUND_MS": "0",
+}
+# The gateway retries and waits out an outage before it sends the first byte.
+_PATIENCE = {"API_TIMEOUT_MS": _NEVER, "API_FORCE_IDLE_TIMEOUT": "0", "CLAUDE_ENABLE_BYTE_WATCHDOG": "0"}
+_OTHER_ROUTES = ("CLAUDE_CODE_USE_", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+_EFFORTS = ("low", "medium", "high", "xhigh", "max")
+_STATE = ("projects", "sessions", "session-env", "shell-snapshots")
+_LIMIT_WORDS = ("you've hit your", "you've reached your", "out of usage", "out of extra usage")
+
+
+class Claude(Profile):
+    asking_mode = "default"
+    login_hosts = ("api.anthropic.com", "platform.claude.com", "claude.ai")
+
+    def launch(self, setup: Setup) -> Launch:
+        launch = super().launch(setup)
+        variables = launch.environment | _VARIABLES
+        if bash := shutil.which("bash"):  # the rules read a command as bash does
+            variables["CLAUDE_CODE_SHELL"] = bash
+        if setup.model:
+            variables["ANTHROPIC_MODEL"] = setup.model
+        if setup.effort in _EFFORTS:
+            variables["CLAUDE_CODE_EFFORT_LEVEL"] = setup.effort
+        if access := setup.access:
+            variables = {
+                name: value for name, value in variables.items() if not name.startswith(_OTHER_ROUTES)
+            }
+            variables |= _PATIENCE | {"ANTHROPIC_BASE_URL": access.url, "ANTHROPIC_API_KEY": access.token}
+        options: Json = {
+            # The Hall applies the instructions, rules and hooks in its files, as far as they are trusted.
+            "settingSources": [],
+            "strictMcpConfig": True,
+            "tools": [*_TOOLS, "TodoWrite"],
+            "settings": {"permissions": {"ask": list(_TOOLS)}},  # or it would not ask before it reads
+            "allowDangerouslySkipPermissions": False,
+            # Each of these two saves a model call.
+            "promptSuggestions": False,
+            "title": f"Raider Hall: {setup.job.role.agent}",
+        }
+        launch.environment = variables
+        launch.session = {
+            "_meta": {"systemPrompt": {"append": setup.prompt}, "claudeCode": {"options": options}}
+        }
+        launch.has_prompt = launch.has_model = True
+        return launch
+
+    def sandbox_folders(self, setup: Setup) -> list[Path]:
+        """Not its whole folder: the settings there name commands that would later run outside the sandbox."""
+        folder = Path(setup.environment.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+        return [folder / name for name in _STATE]
+
+    def actions(self, call: ProgramCall) -> list[Action]:
+        if tool := _TOOLS.get(call.name):
+            return [(tool, from_tool_input(tool, call.input))]
+        return super().actions(call)
+
+    def login_advice(self) -> str:
+        return "log in with `claude-agent-acp --cli auth login`"
+
+    def plan_limit(self, text: str) -> bool:
+        return super().plan_limit(text) or any(words in text.lower() for words in _LIMIT_WORDS)
