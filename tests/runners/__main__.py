@@ -53,6 +53,7 @@ def main():
 
     # The files are not named test_*, so that `scripts/test` leaves them out.
     pytest = [sys.executable, "-m", "pytest", "-o", "python_files=scenarios*.py", "tests/runners"]
+    pytest += ["-p", "tests.runners.stage"]
     with tempfile.TemporaryDirectory(prefix="runners-") as home:
         programs = f"{modules / '.bin'}:{Path(shutil.which('node')).parent}"
         env = {"PATH": os.environ["PATH"], "HOME": home, "LANG": "C.UTF-8", "RAIDER_TESTS_PROGRAMS": programs}
