@@ -14,7 +14,7 @@ HALL_SERVER = "hall"  # the MCP server with the Hall's tools
 
 @dataclass(frozen=True)
 class ModelAccess:
-    """The proxy that stands in for the provider."""
+    """An address on the worker's loopback server."""
 
     url: str
     token: str  # in place of the key
@@ -31,6 +31,7 @@ class Setup:
     model: str | None  # None leaves the choice to the program
     effort: str | None
     access: ModelAccess | None  # None if the program logs in by itself
+    tools: ModelAccess  # the Hall's MCP server, for a program that takes a timeout only in its own settings
 
 
 @dataclass(kw_only=True)
@@ -39,5 +40,6 @@ class Launch:
     environment: dict[str, str]  # all of it
     directory: Path
     session: Json = field(default_factory=dict)  # more parameters to open a session with, such as `_meta`
+    warnings: list[str] = field(default_factory=list)
     has_prompt: bool = False  # it carries `Setup.prompt`; otherwise that precedes the first message
     has_model: bool = False  # it carries `Setup.model`; otherwise the session's options are searched for it

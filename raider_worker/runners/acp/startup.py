@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from raider_worker.runners.acp.context import Context
-from raider_worker.runners.acp.launch import Setup
+from raider_worker.runners.acp.launch import ModelAccess, Setup
 from raider_worker.runners.acp.loopback import serve_loopback
 from raider_worker.runners.acp.mcp_server import serve_tools
 from raider_worker.runners.acp.process import running
@@ -32,8 +32,11 @@ async def started(context: Context, prompt: str) -> AsyncIterator[Session]:
             model=job.role.model or None,
             effort=job.role.command_effort or job.role.effort,
             access=serve_model(context, loopback) if context.program.uses_key else None,
+            tools=ModelAccess(f"{tools.url}/mcp", tools.token),
         )
         launch = profile.launch(setup)
+        for warning in launch.warnings:
+            context.warn(warning)
         program = await stack.enter_async_context(running(context, launch, idle_since=loopback.idle_since))
         session = Session(context, program)
         stack.push_async_callback(session.close)

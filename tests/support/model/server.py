@@ -10,7 +10,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from raider_worker.protocol.providers import PROVIDERS
-from tests.support.model import chat, messages, responses
+from tests.support.model import chat, codex, gemini, messages, responses
 from tests.support.model.exchange import Answer, Rejected, Reply, Request, check_history, fingerprint, require
 
 DIALECTS = {"/v1/messages": messages, "/v1/responses": responses, "/v1/chat/completions": chat}
@@ -91,6 +91,7 @@ class ModelServer:
 
     def _accept(self, dialect, headers, raw):
         key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
+        key = headers.get("x-goog-api-key", key)
         if self.key is not None and key != self.key:
             raise Rejected(f"Incorrect API key provided: {key}", 401, "invalid_api_key")
         if self.workspace and dialect is messages:
@@ -104,7 +105,7 @@ class ModelServer:
         body = json.loads(raw)
         if body["model"] not in self.models:
             raise Rejected(f"model: {body['model']}", 404, None if dialect is messages else "model_not_found")
-        require(body.get("stream") is True, "this server only streams")
+        require(body.get("stream") is True or dialect is gemini, "this server only streams")
         request = Request(dialect.NAME, body, headers, *dialect.parse(body))
         require(len(set(request.tools)) == len(request.tools), "tool names must be unique")
         check_history(request.parts)
@@ -174,6 +175,10 @@ class _Handler(BaseHTTPRequestHandler):
         if len(raw) < size:
             raise ConnectionResetError
         dialect = DIALECTS.get(self.path.partition("?")[0])
+        if dialect is responses and "x-codex-window-id" in self.headers:
+            dialect = codex
+        if named := gemini.PATH.match(self.path):
+            dialect, raw = gemini, json.dumps(json.loads(raw) | {"model": named["model"]})
         if dialect is None:
             model.rejected.append(f"no route {self.path}")
             return self._fail(chat, Reply("Not Found", status=404))
@@ -184,6 +189,8 @@ class _Handler(BaseHTTPRequestHandler):
                 raise ConnectionAbortedError
         if reply.hang_up:
             raise ConnectionAbortedError
+        if named and not named["stream"] and reply.status == 200:
+            return self._send_json(reply, gemini.events(answer)[1][0])
         return self._stream(dialect, answer) if reply.status == 200 else self._fail(dialect, reply)
 
     def _fail(self, dialect, reply):

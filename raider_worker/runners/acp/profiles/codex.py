@@ -83,7 +83,7 @@ class Codex(Profile):
         chosen = {"model": setup.model, "model_reasoning_effort": setup.effort}
         config |= {key: value for key, value in chosen.items() if value}
         if setup.access:
-            provider = {"name": "Raider Hall", "base_url": setup.access.url, "env_key": _TOKEN}
+            provider = {"name": "Raider Hall", "base_url": f"{setup.access.url}/v1", "env_key": _TOKEN}
             provider_rules = {"request_max_retries": 0, "stream_idle_timeout_ms": _WEEK * 1000}
             config["model_providers"] = {_PROVIDER: provider | provider_rules}  # the gateway retries
         return config
