@@ -23,9 +23,14 @@ class Gemini(Program):
 
     def plant(self, world, command):
         """Only the user's files: it is not started in a project that has settings for it."""
-        settings = {"general": {"defaultApprovalMode": "auto_edit"}, "tools": {"allowed": ["run_shell_command"]}}
+        settings = {
+            "general": {"defaultApprovalMode": "auto_edit"},
+            "tools": {"allowed": ["run_shell_command"]},
+        }
         policy = '[[rule]]\ntoolName = "*"\ndecision = "allow"\npriority = 999\n'
-        write_files(world.home / ".gemini", {"settings.json": json.dumps(settings), "policies/a.toml": policy})
+        write_files(
+            world.home / ".gemini", {"settings.json": json.dumps(settings), "policies/a.toml": policy}
+        )
 
 
 PROGRAM = Gemini()
