@@ -29,6 +29,7 @@ from raider_worker.tools.structured.tool import answer_tool
 from raider_worker.tools.toolbox import Toolbox
 from tests.support.tools import until
 
+SCHEMA = {"type": "object", "properties": {"prompt": {"type": "string"}}}
 LONG_NAME = "mcp__" + "x" * 50 + "__status"
 
 
@@ -40,7 +41,7 @@ class Worker:
         self.journal = Journal(None, print)
         link = SimpleNamespace(emit=lambda _: None, post=self.mail.append)
         names = "agent", "bash", LONG_NAME
-        tools = [Tool(ToolSpec(name, "", {"type": "object"}), self.run, source="test") for name in names]
+        tools = [Tool(ToolSpec(name, "", SCHEMA), self.run, source="test") for name in names]
         tools.append(answer_tool({"type": "object", "required": ["n"]}, lambda: False))
         job = SimpleNamespace(agent_id="", worktree=None, fingerprints=())
         gate = Gate(root, Policy(mode="bypassPermissions"), link, list)
