@@ -11,9 +11,11 @@ from collections import OrderedDict
 
 from hall.core import overlaps, reports
 from hall.core.agent_states import BREAKABLE, Wait
-from hall.core.events import INBOX, LaunchWorker
-from hall.core.hall_state import HallState
+from hall.core.events import INBOX, LaunchWorker, MemoryChanged
+from hall.core.hall_state import HallState, program_mb
 from hall.core.records import Agent, Tree
+
+STARTUP_SECONDS = 20  # by then an outside program's memory shows in what the machine has left
 
 
 def enqueue(hall: HallState, agent: Agent) -> None:
@@ -75,6 +77,12 @@ def leave_slot(hall: HallState, agent: Agent) -> None:
         _enqueue_subtree(hall, next(iter(slot_queue.values())))
 
 
+def on_memory_measured(hall: HallState, event: MemoryChanged) -> None:
+    hall.memory_short, hall.spare_mb = event.short, event.spare_mb
+    since = hall.now - STARTUP_SECONDS
+    hall.starting = {key: (at, size) for key, (at, size) in hall.starting.items() if since < at <= hall.now}
+
+
 def run_admitted(hall: HallState) -> None:
     _pause_missions(hall)
     while hall.missions.waiting and hall.missions.has_room(hall.limits.missions):
@@ -96,6 +104,8 @@ def run_admitted(hall: HallState) -> None:
         _, agent = hall.to_launch.popitem(last=False)
         agent.has_process = True
         hall.processes += 1
+        if size := program_mb(agent):
+            hall.starting[agent.id] = hall.now, size
         if (branch_owner := agent.branch_owner) and branch_owner.branch:
             branch_owner.branch.state = "open"  # so that it is closed even if the launch fails
             hall.touch(branch_owner)

@@ -31,6 +31,8 @@ class HallState:
         self.late_closes: dict[str, Agent] = {}  # ended, but their worktrees are still closing
         self.waiting_trees: dict[str, Tree] = {}  # where an agent may wait for a task or a merge
         self.memory_short = False
+        self.spare_mb = math.inf  # above the reserve, as last measured
+        self.starting: dict[str, tuple[float, int]] = {}  # by outside agent: its launch time and megabytes
         self.processes = 0
         self.max_processes: float = math.inf  # limited by file descriptors
 
@@ -67,8 +69,15 @@ class HallState:
         return bool(self.waiting_trees or self.deadlines or self.calls.waiting)
 
     @property
+    def lacks_memory(self) -> bool:
+        """For the next launch. A program that is still starting has not yet taken its memory."""
+        needed = program_mb(next(iter(self.to_launch.values()))) if self.to_launch else 0
+        promised = sum(size for _, size in self.starting.values()) if needed else 0
+        return self.memory_short or (needed > 0 and needed + promised > self.spare_mb)
+
+    @property
     def has_room(self) -> bool:
-        return not self.memory_short and self.processes < self.max_processes
+        return not self.lacks_memory and self.processes < self.max_processes
 
     def touch(self, agent: Agent) -> None:
         agent.last_activity = self.now
@@ -129,3 +138,9 @@ class HallState:
         if agent.parent:
             del agent.parent.live_children[agent.id]
         self.touch_tree(agent.tree)
+
+
+def program_mb(agent: Agent) -> int:
+    """The memory that its outside program is expected to take, if it has one."""
+    program = agent.tree.settings.runners.get(agent.runner)
+    return program.memory_mb if program else 0

@@ -168,6 +168,7 @@ def on_outcome_reported(hall: HallState, agent: Agent, outcome: Outcome) -> None
 def on_worker_exited(hall: HallState, event: WorkerExited) -> None:
     agent = event.agent
     hall.processes -= agent.has_process
+    hall.starting.pop(agent.id, None)
     agent.has_process = False
     agent.pid = agent.tool = None
     agent.open_tools.clear()

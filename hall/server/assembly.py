@@ -1,6 +1,7 @@
 """Builds the Hall server from its components and runs its main loop."""
 
 import logging
+import math
 from collections.abc import AsyncIterator
 from contextlib import closing
 from pathlib import Path
@@ -171,11 +172,17 @@ class HallServer:
             log.info("stopping on %s", number.name)
             self._lifetime.close("the Hall was stopped")
 
+    def _measure_memory(self) -> None:
+        core, spare = self._manager.core, capacity.spare_mb()
+        for_programs = spare if isinstance(self._launcher, ForkLauncher) else math.inf  # not on a cluster
+        has_moved = abs(for_programs - core.spare_mb) > capacity.STEP_MB
+        if (spare < 0) != core.memory_short or has_moved or core.starting:
+            self._manager.apply(MemoryChanged(spare < 0, for_programs))
+
     async def _tick(self) -> None:
         while True:
             rotate(self._root)
-            if (short := capacity.is_memory_short()) != self._manager.core.memory_short:
-                self._manager.apply(MemoryChanged(short))
+            self._measure_memory()
             await anyio.sleep(1)
             self._lifetime.tick()
             self._workers.tick()

@@ -6,6 +6,7 @@ from contextlib import suppress
 from raider_worker.system.free_memory import free_memory
 
 RESERVE_BYTES = 256 * 2**20
+STEP_MB = 16  # a smaller change in the free memory is not worth an event
 
 _MACOS_MAX_FILES = 10_240  # its hard limit is infinite, but it refuses a soft limit above this
 _RESERVED_FILES = 48  # for the store, clients, MCP servers and jobs on worktrees
@@ -22,5 +23,6 @@ def max_workers() -> int:
     return max((limit * 7 // 8 - _RESERVED_FILES) // _FILES_PER_WORKER, 1)
 
 
-def is_memory_short() -> bool:
-    return free_memory().available < RESERVE_BYTES
+def spare_mb() -> int:
+    """The free memory above the reserve. Negative if memory is short."""
+    return (free_memory().available - RESERVE_BYTES) // 2**20

@@ -142,7 +142,7 @@ class ClientRequests:
     def _status(self) -> requests.Status:
         self.config.reload()
         core = self.manager.core
-        resource = "memory is" if core.memory_short else "file descriptors (ulimit -Hn) are"
+        resource = "memory is" if core.lacks_memory else "file descriptors (ulimit -Hn) are"
         short = None if core.has_room else f"{resource} short, so new agents queue"
         problems = (self.manager.store.problem, *self.config.problems, short, *self.launcher_problems())
         return requests.Status(

@@ -1,22 +1,33 @@
 """Measures the workers' memory use."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import suppress
 
 import psutil
 
+from raider_worker.protocol.runners import is_outside
 from raider_worker.system.portability import PORTABLE
+from raider_worker.system.processes.table import snapshot, subtree
 
 
-def measure(pids: Iterable[int]) -> dict[int, int]:
-    """Forked workers share most of their pages, so this is the PSS, where the system has it."""
-    sizes = {}
-    for pid in pids:
-        with suppress(psutil.Error):
-            process = psutil.Process(pid)
-            memory = process.memory_info() if PORTABLE else process.memory_full_info()  # macOS: root only
-            sizes[pid] = getattr(memory, "pss", memory.rss)
+def measure(runners: Mapping[int, str]) -> dict[int, int]:
+    """Takes each worker's runner by pid. An outside agent counts with its program and all below that."""
+    sizes = {pid: size for pid in runners if (size := _size_of(pid))}
+    outside = {pid for pid in sizes if is_outside(runners[pid])}
+    table = snapshot() if outside else []
+    for pid in outside:
+        below = subtree(table, [one for one in table if one.parent == pid])
+        sizes[pid] += sum(_size_of(one.pid) for one in below)
     return sizes
+
+
+def _size_of(pid: int) -> int:
+    """Forked workers share most of their pages, so this is the PSS, where the system has it."""
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        memory = process.memory_info() if PORTABLE else process.memory_full_info()  # macOS: root only
+        return int(getattr(memory, "pss", memory.rss))
+    return 0
 
 
 def format_bytes(size: int) -> str:

@@ -22,7 +22,7 @@ def test_a_cgroups_limit_counts_but_not_its_file_cache(tmp_path, monkeypatch, li
     (tmp_path / "memory.current").write_text(f"{used * MIB}\n")
     (tmp_path / "memory.stat").write_text(f"anon 1\ninactive_file {cache * MIB}\nactive_file 0\n")
     join_cgroup(tmp_path, monkeypatch, "0::/a/b\n")
-    assert capacity.is_memory_short() == short
+    assert (capacity.spare_mb() < 0) == short
 
 
 def test_the_limit_of_a_version_1_cgroup_counts(tmp_path, monkeypatch):
@@ -36,4 +36,4 @@ def test_the_limit_of_a_version_1_cgroup_counts(tmp_path, monkeypatch):
 
 def test_the_machines_free_memory_counts(monkeypatch):
     monkeypatch.setattr(capacity, "RESERVE_BYTES", 2**60)
-    assert capacity.is_memory_short()
+    assert capacity.spare_mb() < 0
