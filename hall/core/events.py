@@ -1,5 +1,6 @@
 """The events that go into the core, and the effects that come out. Clients see `protocol.stream` events."""
 
+import math
 from typing import Literal
 
 from msgspec import Struct
@@ -102,6 +103,7 @@ class ShutdownStarted(Event):
 
 class MemoryChanged(Event):
     short: bool
+    spare_mb: float = math.inf  # for outside programs
 
 
 class LimitsChanged(Event):

@@ -111,7 +111,7 @@ class HallCore(HallState):
                     lifecycle.stop(self, lead, event.outcome)
                 merges.drop_user_requests(self)
             case events.MemoryChanged():
-                self.memory_short = event.short
+                concurrency.on_memory_measured(self, event)
             case events.LimitsChanged():
                 self.limits = event.limits
             case events.TurnEnded():

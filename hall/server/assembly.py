@@ -174,7 +174,7 @@ class HallServer:
 
     def _measure_memory(self) -> None:
         core, spare = self._manager.core, capacity.spare_mb()
-        for_programs = spare if isinstance(self._launcher, ForkLauncher) else math.inf  # not on a cluster
+        for_programs = math.inf if self._cluster else spare
         has_moved = abs(for_programs - core.spare_mb) > capacity.STEP_MB
         if (spare < 0) != core.memory_short or has_moved or core.starting:
             self._manager.apply(MemoryChanged(spare < 0, for_programs))

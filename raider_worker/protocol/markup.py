@@ -19,6 +19,7 @@ ELEMENTS = (
     "command-args",
     "command-message",
     "command-name",
+    "earlier-work",
     "hook-context",
     "hook-feedback",
     "mcp-instructions",

@@ -45,6 +45,7 @@ class History:
         self.kinds: dict[int, records.Kind] = {}  # of user messages, by index
         self.mail: set[str] = set()
         self.handed = 0  # the number of messages that the model has been given
+        self.program_session: records.ProgramSession | None = None  # which has the handed messages
         self.runs = 0
         self.calls = 0
         self.open_calls: dict[str, ToolCall] = {}  # by label: the last step's calls without a result
@@ -59,6 +60,7 @@ class History:
         self.repeats = Repeats()
         self.structured = StructuredAnswers()
         self._agent_id = ""
+        self._opened_session: records.ProgramSession | None = None
         self._shells: dict[str, str] = {}
         self._last_answer = ""
         self._is_just_compacted = False
@@ -68,6 +70,7 @@ class History:
     def apply(self, record: records.Record) -> None:
         self.repeats.apply(record)
         self.structured.apply(record)
+        self._follow_program_session(record)
         match record:
             case records.RunStarted():
                 self.runs += 1
@@ -112,6 +115,18 @@ class History:
             self._checksum = crc32(message.content.encode() + b"\0", self._checksum)
         self._summed = len(self.messages)
         return self._checksum
+
+    def _follow_program_session(self, record: records.Record) -> None:
+        """A session counts once it has taken a prompt, and until the conversation goes on without it."""
+        match record:
+            case records.ProgramSession(id="") | records.Compacted():
+                self.program_session = self._opened_session = None
+            case records.ProgramSession():
+                self._opened_session = record
+            case records.Handed() | records.MessageRecord(role="assistant", overlaps=True):
+                self.program_session = self._opened_session
+            case records.MessageRecord(role="assistant"):
+                self.program_session = self._opened_session = None
 
     def _add_input(self, record: records.MessageRecord) -> None:
         if not record.overlaps:

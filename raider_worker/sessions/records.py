@@ -67,6 +67,13 @@ class MessageRecord(Line, kw_only=True, tag="message"):
     thinking: str = ""  # an outside agent's, before this message
 
 
+class ProgramSession(Line, kw_only=True, tag="program.session"):
+    """An outside program has opened its own session. An empty id gives that session up."""
+
+    runner: str
+    id: str
+
+
 class Handed(Line, kw_only=True, tag="messages.handed"):
     """An outside program's own session has the start of the conversation, so that is never sent again."""
 
@@ -158,6 +165,7 @@ Record = (
     SessionCreated
     | RunStarted
     | MessageRecord
+    | ProgramSession
     | Handed
     | ToolCalled
     | ToolReturned
