@@ -32,6 +32,7 @@ class Context:
     transcript: Transcript
     failure: asyncio.Future[Exception]
     hall: HallCalls = field(init=False)  # runs the calls to the tools that we serve
+    commands_need_approval = False  # although it is in a sandbox
 
     @property
     def job(self) -> Assignment:

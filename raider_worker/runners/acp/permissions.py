@@ -3,6 +3,8 @@
 import json
 from typing import NoReturn
 
+from msgspec.structs import replace
+
 from raider_worker.hooks.claude_format import to_tool_input
 from raider_worker.permissions.decision import decide_permission
 from raider_worker.permissions.gate import ANSWER_WITH_PLAN
@@ -46,6 +48,8 @@ async def answer(context: Context, call: ProgramCall, options: object) -> Json:
         return _response(allow)
     toolset, actions = context.toolset, _actions(context, call)
     require_intact(context.job.worktree, "worktree")
+    if context.commands_need_approval:
+        toolset.gate.policy = replace(toolset.gate.policy, sandboxed=False)
     token = current_call.set(ours := context.transcript.begin(call))
     try:
         if allow is None:

@@ -33,6 +33,7 @@ from raider_worker.tools.sandbox.denied_paths import MAX_DENIED, PathFinder, exp
 from raider_worker.tools.sandbox.mounts import (
     ChosenPaths,
     Mounts,
+    ProgramPaths,
     crosses_writable_link,
     find_repositories,
     plan_mounts,
@@ -99,10 +100,16 @@ class Bubblewrap:
         stdin: int,
         environment: Mapping[str, str],
         commits: bool = False,
+        stderr: int | None = None,
+        descriptors: Sequence[int] = (),
+        program: ProgramPaths | None = None,
     ) -> Child:
         """With `commits`, the command may write what git needs to commit. Raises RunError or OSError."""
-        with self.wrap(arguments, directory, environment, commits) as (argv, outside, inherited):
-            child = _BubblewrapChild(argv, directory, stdin=stdin, environment=outside, descriptors=inherited)
+        with self.wrap(arguments, directory, environment, commits, program=program) as (argv, outside, own):
+            inherited = [*own, *descriptors]
+            child = _BubblewrapChild(
+                argv, directory, stdin=stdin, stderr=stderr, environment=outside, descriptors=inherited
+            )
         child.forbidden = self._forbidden
         return child
 
@@ -114,6 +121,7 @@ class Bubblewrap:
         environment: Mapping[str, str],
         commits: bool = False,
         is_trial: bool = False,
+        program: ProgramPaths | None = None,
     ) -> Iterator[Launch]:
         if PORTABLE:
             on_linux = f"{PORTABLE_VARIABLE} turns off the Linux facilities that it needs; unset that"
@@ -138,6 +146,8 @@ class Bubblewrap:
             self._read_only,
             chosen,
         )
+        if program:
+            mounts.admit(program)
         self._forbidden = []
         if commits and (target := self.commit_target()):
             environment = {**environment, "PATH": _search_path(environment, mounts)}

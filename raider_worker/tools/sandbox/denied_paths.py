@@ -35,6 +35,7 @@ _CREDENTIALS = (
     ),
     *(".pause", ".pgpass", ".my.cnf", ".config/rclone", ".config/sops", ".config/op"),
     *(".cache/huggingface/token", ".codex/auth.json", ".gemini/oauth_creds.json", ".raider/mcp-logins"),
+    *(".local/share/opencode/auth.json", ".local/share/opencode/mcp-auth.json"),
     *(".mozilla", ".config/google-chrome", ".config/chromium", ".bash_history", ".zsh_history"),
 )
 _IN_CLAUDE_HOME = (

@@ -38,6 +38,15 @@ class ChosenPaths(NamedTuple):
     allow_write: Sequence[Path] = ()
 
 
+class ProgramPaths(NamedTuple):
+    """What an outside program needs of its own, when all of it runs in the sandbox."""
+
+    writable: Sequence[Path] = ()
+    settings: Sequence[Path] = ()  # readable even if they would be hidden, and never writable
+    private: Sequence[Path] = ()  # folders that the sandbox's /tmp replaces
+    code: Sequence[Path] = ()
+
+
 def real_path(path: Path | str) -> Path:
     return Path(os.path.realpath(path))
 
@@ -94,6 +103,17 @@ class Mounts:
             self.protect(path)
             below = [one for one, access in self._rules.items() if access == "write" and within(one, [path])]
             self._rules |= dict.fromkeys(below, "read")
+
+    def admit(self, program: ProgramPaths) -> None:
+        for path in map(real_path, program.code):
+            self.show(path)
+        for path in filter(self._exists, map(real_path, program.writable)):
+            if not path.is_dir():  # a mounted file could not be replaced by a rename
+                self._rules.pop(path, None)
+            if self.access(path) != "write":
+                self.grant(path)
+        self._rules |= dict.fromkeys(filter(self._exists, map(real_path, program.settings)), "read")
+        self._rules |= dict.fromkeys(filter(self._exists, map(real_path, program.private)), "temp")
 
     def hidden_in(self, folder: Path) -> list[Path]:
         return [path for path, access in self._rules.items() if access == "hide" and within(path, [folder])]

@@ -123,10 +123,10 @@ class Shell:
     ) -> None:
         folders = [Path(root, folder) for folder in directories]
         self._workspace = Workspace(root, writable=folders, worktree=worktree)
-        self._bubblewrap = sandbox and Bubblewrap(
+        self.bubblewrap = sandbox and Bubblewrap(
             Path(root), sandbox, directories, workspace, worktree=worktree, read_only=read_only
         )
-        self.temp = self._bubblewrap.temp if self._bubblewrap else None
+        self.temp = self.bubblewrap.temp if self.bubblewrap else None
         self.variables: dict[str, str] = {}  # hooks add these to every command
         self.outputs = OutputStore(Path(workspace or root))
         self._worktree, self._directories = worktree, directories
@@ -155,8 +155,8 @@ class Shell:
         self._tasks.cancel_scope.shield = True
         self._tasks.cancel_scope.cancel()
         await self._tasks.__aexit__(None, None, None)
-        if self._bubblewrap:
-            self._bubblewrap.close()
+        if self.bubblewrap:
+            self.bubblewrap.close()
         if self._has_run:
             self.outputs.clean_up()
 
@@ -167,13 +167,13 @@ class Shell:
 
     def allow_writing(self, library: Path) -> None:
         """Sandboxed commands may write this folder too, once it exists."""
-        if self._bubblewrap:
-            self._bubblewrap.libraries.append(library)
+        if self.bubblewrap:
+            self.bubblewrap.libraries.append(library)
 
     def obey(self, deny_rules: Callable[[], Sequence[Rule]], frozen: Sequence[str] = ()) -> None:
         """Sandboxed commands cannot reach the files that these rules restrict, or write `frozen` globs."""
-        if self._bubblewrap:
-            self._bubblewrap.deny_rules, self._bubblewrap.frozen = deny_rules, frozen
+        if self.bubblewrap:
+            self.bubblewrap.deny_rules, self.bubblewrap.frozen = deny_rules, frozen
 
     async def run(
         self,
@@ -243,10 +243,10 @@ class Shell:
         watched = WatchedCommand()
         environment, committing = {**self.environment(), **added, **watched.variables}, "no"
         if arguments[0] == "bash":
-            if target := self._bubblewrap.commit_target() if self._bubblewrap else self._worktree:
+            if target := self.bubblewrap.commit_target() if self.bubblewrap else self._worktree:
                 committing = classify_commits(arguments[-1], folder, target, self._directories)
             environment = environment if committing == "no" else with_git_config(environment, NO_HOOKS)
-        launch = partial(self._bubblewrap.start, commits=committing == "only") if self._bubblewrap else Child
+        launch = partial(self.bubblewrap.start, commits=committing == "only") if self.bubblewrap else Child
         try:
             if self._before_command:
                 self._before_command()
