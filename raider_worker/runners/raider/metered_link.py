@@ -30,12 +30,15 @@ class MeteredLink:
 
     async def complete(self, request: ModelRequest) -> Completion:
         completion = await self._complete_with_effort(request)
-        self._usage += completion.usage
-        self._cost = None if self._cost is None or completion.cost is None else self._cost + completion.cost
-        self._models[completion.model or request.model] = None
-        self._calls += 1
+        self.count(completion.model or request.model, completion.usage, completion.cost)
         self._tool_calls += len(completion.message.calls)
         return completion
+
+    def count(self, model: str, usage: Usage, cost: float | None) -> None:
+        self._usage += usage
+        self._cost = None if self._cost is None or cost is None else self._cost + cost
+        self._models[model] = None
+        self._calls += 1
 
     def metrics(self, seconds: float) -> Metrics:
         usage = TotalUsage(**asdict(self._usage), calls=self._calls, models=[*self._models])
