@@ -40,6 +40,7 @@ class _Body(msgspec.Struct):
     """The fields that tell what a call may cost."""
 
     model: str = ""
+    stream: bool | None = None
     background: bool | None = None
     max_tokens: int | None = None
     max_output_tokens: int | None = None
@@ -78,6 +79,7 @@ def read_request(endpoint: Endpoint, request: HttpRequest) -> RelayedRequest:
         body=request.body,
         input_tokens=len(text) // BYTES_PER_TOKEN + images * IMAGE_TOKENS,
         output_limit=body.output_limit,
+        is_streamed=bool(body.stream) or ":stream" in path["rest"],
         is_free=bool(path.get("free")),
     )
 

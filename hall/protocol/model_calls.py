@@ -27,6 +27,7 @@ class RelayedRequest(Struct, frozen=True, kw_only=True):
     body: bytes
     input_tokens: int  # estimated
     output_limit: int | None
+    is_streamed: bool
     is_free: bool  # it only counts tokens
 
 

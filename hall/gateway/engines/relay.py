@@ -44,7 +44,6 @@ class RelayClient:
         try:
             self._http = Route(call.endpoint.url, call.network).async_client(
                 httpx2.Limits(max_connections=None, max_keepalive_connections=16),
-                timeout=httpx2.Timeout(self._timeout, connect=CONNECT_TIMEOUT),
             )
         except (httpx2.InvalidURL, ValueError, OSError, ImportError) as error:
             raise self.translator.setup_error(error) from None
@@ -61,9 +60,12 @@ class RelayClient:
         elif self._key:
             headers["authorization"] = f"Bearer {self._key}"
         headers.update(self._headers)
+        # Without a stream, nothing comes until the answer is complete.
+        timeout = httpx2.Timeout(self._timeout if request.is_streamed else None, connect=CONNECT_TIMEOUT)
+        post = self._http.stream("POST", request.url, headers=headers, content=request.body, timeout=timeout)
         with self._translated_errors(), anyio.fail_after(self._timeout * PING_TIMEOUTS):
-            async with self._http.stream("POST", request.url, headers=headers, content=request.body) as reply:
-                yield reply
+            async with post as response:
+                yield response
 
     def redact(self, data: bytes) -> bytes:
         for secret in self._secrets:
@@ -99,8 +101,13 @@ class Relay:
 
     async def stream(self, request: ModelRequest, listener: Listener) -> Completion:
         meter, self.last = Meter(self._client.endpoint, request, self._request), None
+        sent_at = time.monotonic()
         try:
             await self._exchange(request, meter)
+        except anyio.get_cancelled_exc_class():
+            if not self._request.is_streamed:  # the model has been writing, though nothing has come
+                meter.reader.opened_at = sent_at
+            raise
         except EngineError as error:
             error.has_output, error.is_final = meter.reader.written > 0, self._has_begun
             if self._has_begun and self.last is None:

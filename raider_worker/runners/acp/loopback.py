@@ -65,6 +65,8 @@ class Loopback:
 async def serve_loopback() -> AsyncIterator[Loopback]:
     """Serves until the block ends, which cancels the requests that are still open."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        # asyncio would not set it on this socket's connections, and a reply's last write would wait 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         loopback = Loopback(listener.getsockname()[1])
         scopes: set[anyio.CancelScope] = set()
 

@@ -24,7 +24,7 @@ from hall.config.hall_file.reader import HallConfig
 from hall.config.parsers.endpoints import resolve_endpoint
 from hall.core import events
 from hall.gateway import health, retries, throttle
-from hall.gateway.engines import prices
+from hall.gateway.engines import prices, streaming
 from hall.gateway.engines.sdk import load_sdk
 from hall.gateway.gateway import Gateway
 from hall.protocol.accounting import HallLimits
@@ -387,7 +387,6 @@ async def test_a_program_that_does_not_read_stops_the_provider_and_then_loses_it
     [
         Reply(f"prompt is too long for {KEY}", status=400, headers={"request-id": KEY}),
         Reply(f"model: unknown to {KEY}", status=404),
-        Reply(f"overloaded, {KEY}", error="overloaded_error"),
     ],
 )
 async def test_an_error_that_the_program_can_handle_reaches_it_without_the_key(reply):
@@ -414,6 +413,33 @@ async def test_what_the_gateway_gives_up_on_ends_the_agent(replies, options, cau
     (failure,) = harness.failures
     assert isinstance(failure, EngineError) and cause in str(failure) and cause in reply.text
     assert reply.status_code == 400 and KEY not in reply.text + str(failure)
+
+
+async def test_an_error_in_a_stream_that_has_begun_is_passed_on_and_slows_the_endpoint_down():
+    has_begun = anyio.Event()
+
+    async def failing():
+        yield b'event: ping\ndata: {"type": "ping"}\n\ndata: {"error": {"type": "overloaded_error", "message": "'
+        yield harness.key[:10]
+        await has_begun.wait()
+        yield harness.key[10:] + '"}}\n\n'
+
+    response = StreamingResponse(failing(), media_type="text/event-stream")
+    async with with_provider("anthropic", response) as harness:
+        async with harness.open() as reply:
+            has_begun.set()
+            assert (await reply.aread()).endswith(b'"message": "[API key withheld]"}}\n\n')
+        assert [state.throttle.limit for state in harness.gateway._states.values()] == [1]
+    assert len(harness.got) == 1 and harness.failures == []
+
+
+async def test_a_call_without_a_stream_that_is_given_up_is_charged_by_its_time(monkeypatch):
+    monkeypatch.setattr(streaming, "TOKENS_PER_SECOND", 10**9)
+    async with with_provider("anthropic", lambda *_: anyio.sleep_forever()) as harness:
+        async with background(lambda: harness.post(stream=False)):
+            await until(lambda: harness.got)
+        await until(lambda: harness.agent.spend.calls)
+    assert harness.agent.spend.usage.output_tokens == BODIES[MESSAGES]["max_tokens"]
 
 
 async def test_a_provider_that_cannot_be_reached_ends_the_agent():
