@@ -419,7 +419,8 @@ async def test_an_error_in_a_stream_that_has_begun_is_passed_on_and_slows_the_en
     has_begun = anyio.Event()
 
     async def failing():
-        yield b'event: ping\ndata: {"type": "ping"}\n\ndata: {"error": {"type": "overloaded_error", "message": "'
+        yield b'event: ping\ndata: {"type": "ping"}\n\n'
+        yield b'data: {"error": {"type": "overloaded_error", "message": "'
         yield harness.key[:10]
         await has_begun.wait()
         yield harness.key[10:] + '"}}\n\n'

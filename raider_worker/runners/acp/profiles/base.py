@@ -32,8 +32,8 @@ class Profile:
 
     def launch(self, setup: Setup) -> Launch:
         """Also passes on the model, prompt and proxy, and turns off its own subagents and MCP timeout."""
-        command = list(setup.program.command)
-        return Launch(command=command, environment=dict(setup.environment), directory=setup.directory)
+        command, variables = list(setup.program.command), setup.environment | _access_variables(setup)
+        return Launch(command=command, environment=variables, directory=setup.directory)
 
     def sandbox_folders(self, setup: Setup) -> list[Path]:
         """The folders and files of its own that it must be able to write in a sandbox."""
@@ -89,3 +89,15 @@ class Profile:
     def plan_limit(self, text: str) -> bool:
         """Whether an error's text says that the subscription's allowance is used up."""
         return any(words in text.lower() for words in ("usage limit", "quota exceeded"))
+
+
+def _access_variables(setup: Setup) -> dict[str, str]:
+    """The proxy's address and token, where the SDK of the engine's API looks for them."""
+    if setup.access is None:
+        return {}
+    url, token = setup.access.url, setup.access.token
+    endpoint = setup.job.settings.endpoints[setup.job.role.engine]
+    if endpoint.api == "messages":
+        return {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": token}
+    gemini = {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": token} if endpoint.engine == "gemini" else {}
+    return {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": token, **gemini}
