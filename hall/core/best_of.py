@@ -13,6 +13,7 @@ from hall.core.events import RefusedError
 from hall.core.hall_state import HallState
 from hall.core.records import Agent, Tree
 from hall.protocol.git_jobs import CloseResult, run_worktree_name
+from raider_worker.protocol.cost import Cost
 from raider_worker.protocol.messages import ChooseAttempt
 from raider_worker.protocol.outcome import Outcome
 from raider_worker.protocol.rows import AttemptResult, AttemptRow, BestOfRow
@@ -116,10 +117,11 @@ def row(tree: Tree, lead: Agent) -> BestOfRow | None:
 def _attempt_row(tree: Tree, agent: Agent) -> AttemptRow:
     assert agent.attempt is not None
     size, outcome = agent.attempt.size, agent.outcome
-    costs = [each.spend.cost_usd for each in tree.agents.values() if each.attempt_id == agent.id]
+    cost = Cost.total(each.spend.cost for each in tree.agents.values() if each.attempt_id == agent.id)
     return AttemptRow(
         id=agent.id,
         name=agent.name,
+        runner=agent.runner,
         engine=agent.engine,
         model=agent.model,
         result=result_of(agent),
@@ -127,7 +129,7 @@ def _attempt_row(tree: Tree, agent: Agent) -> AttemptRow:
         files=size.files,
         insertions=size.insertions,
         deletions=size.deletions,
-        cost_usd=None if None in costs else round(sum(filter(None, costs)), 8),
+        **cost.fields(),
         kept=agent.branch is not None and agent.branch.state in ("open", "kept"),
     )
 

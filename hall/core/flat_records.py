@@ -50,6 +50,16 @@ class SpendRecord(Struct):
     unconfirmed: bool = False  # an estimate for a call that was in flight when a Hall died
 
 
+class ReportedRecord(Struct):
+    """What an outside program has reported. A run's start is recorded with nothing spent."""
+
+    time: float
+    lead: str
+    agent: str
+    dollars: float
+    tokens: int
+
+
 class RoleRecord(Struct):
     """Stored apart from its agent, because a role is large and seldom changes."""
 

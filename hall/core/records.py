@@ -10,7 +10,15 @@ from msgspec import Struct
 
 from hall.core.agent_states import LIVE, State, Waits
 from hall.core.branch_records import Attempt, BestOf, Branch, Delivery, Goal, Landing
-from hall.core.flat_records import CallRecord, MailRecord, RoleRecord, ServiceRecord, SlotRecord, SpendRecord
+from hall.core.flat_records import (
+    CallRecord,
+    MailRecord,
+    ReportedRecord,
+    RoleRecord,
+    ServiceRecord,
+    SlotRecord,
+    SpendRecord,
+)
 from hall.core.tasks import Board, Task
 from hall.protocol.accounting import Charge, Spend
 from hall.protocol.git_jobs import Commands, branch_of
@@ -368,4 +376,15 @@ class Tree(Struct, kw_only=True, dict=True, eq=False):
                 agent.parent.interrupted_children[agent.id] = agent
 
 
-Record = Tree | Agent | RoleRecord | MailRecord | CallRecord | Task | SlotRecord | ServiceRecord | SpendRecord
+Record = (
+    Tree
+    | Agent
+    | RoleRecord
+    | MailRecord
+    | CallRecord
+    | Task
+    | SlotRecord
+    | ServiceRecord
+    | SpendRecord
+    | ReportedRecord
+)

@@ -11,6 +11,7 @@ from hall.core.records import Agent, Tree
 from hall.protocol.accounting import Spend
 from raider_worker.protocol import rows, stream
 from raider_worker.protocol.approvals import Request
+from raider_worker.protocol.cost import Cost
 from raider_worker.protocol.mail import Mail, extend_result, notification
 from raider_worker.protocol.stream import JsonObject
 from raider_worker.protocol.tool_calls import Result
@@ -31,7 +32,6 @@ def step_result(agent: Agent) -> Result:
     """The same for a workflow. The details are `finished`, `run` and the fields of an `AgentResult`."""
     outcome, branch = agent.outcome, team_text.worktree_row(agent)
     assert outcome is not None
-    costs = [each.spend.cost_usd for each in agent.subtree if each.spend.calls]
     details: JsonObject = {
         "finished": outcome.status == "completed",
         "run": agent.run,
@@ -40,7 +40,7 @@ def step_result(agent: Agent) -> Result:
         "status": outcome.status,
         "reason": outcome.reason or "",
         "error": outcome.error or "",
-        "cost_usd": None if None in costs else sum(filter(None, costs), 0.0),
+        "cost_usd": Cost.total(each.spend.cost for each in agent.subtree).usd,
         "branch": branch.branch if branch else "",
         "worktree": branch.path if branch else "",
     }
@@ -124,7 +124,7 @@ def agent_row(agent: Agent, now: float) -> rows.AgentRow:
         description=agent.description,
         background=agent.background,
         tokens=agent.spend.usage.tokens,
-        cost_usd=agent.spend.cost_usd,
+        **agent.spend.cost.fields(),
         tool=agent.tool,
         request=rows.RequestRow(**request_fields(agent.request)) if agent.request else None,
         worktree=team_text.worktree_row(agent),
@@ -173,7 +173,14 @@ def denied(agents: Iterable[Agent], since: float) -> list[rows.DeniedCall]:
 
 def metrics(spend: Spend, runs: int, seconds: float) -> rows.Metrics:
     usage = rows.TotalUsage(**asdict(spend.usage), calls=spend.calls, models=[*spend.models])
-    return rows.Metrics(spend.cost_usd, runs, spend.calls, spend.tool_calls, round(seconds * 1000), usage)
+    return rows.Metrics(
+        runs=runs,
+        iterations=spend.calls,
+        tool_calls=spend.tool_calls,
+        time_ms=round(seconds * 1000),
+        usage=usage,
+        **spend.cost.fields(),
+    )
 
 
 def team_status(tree: Tree, counts: Mapping[State, int]) -> JsonObject:
@@ -184,13 +191,13 @@ def team_status(tree: Tree, counts: Mapping[State, int]) -> JsonObject:
         "team": {
             "tokens": tree.spend.usage.tokens,
             "budget_tokens": limits.budget_tokens,
-            "cost_usd": tree.spend.cost_usd,
+            **tree.spend.cost.as_json(),
             "budget_usd": limits.budget_usd,
             "agents_left": max(limits.max_agents - tree.spawned, 0),
         },
         "agents": [
             {"id": a.id, "name": a.name, "parent": a.parent_id, "state": a.state, "tool": a.tool}
-            | {"tokens": a.spend.usage.tokens, "cost_usd": a.spend.cost_usd}
+            | {"tokens": a.spend.usage.tokens, **a.spend.cost.as_json()}
             | ({"worktree": a.branch.state} if a.branch else {})
             | ({"merge": a.branch.failure.status} if a.branch and a.branch.failure else {})
             for a in tree.agents.values()

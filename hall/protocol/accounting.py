@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from raider_worker.protocol.conversation import Usage
+from raider_worker.protocol.cost import Cost
 from raider_worker.protocol.settings import Limits
 
 DAY_SECONDS = 86_400
@@ -61,6 +62,8 @@ class Spend(Struct, kw_only=True):
     tool_calls: int = 0
     models: list[str] = []
     unconfirmed: Charge = Charge()  # estimated for the calls that were in flight when a Hall died
+    reported: float = 0.0  # more dollars, by the word of programs that use their own login
+    silent_agents: int = 0  # whose programs use their own login, and have reported no cost
 
     @property
     def counted(self) -> Charge:
@@ -68,8 +71,12 @@ class Spend(Struct, kw_only=True):
         return Charge(self.dollars, self.usage.tokens) + self.unconfirmed
 
     @property
+    def cost(self) -> Cost:
+        return Cost(self.dollars + self.reported, self.reported, self.unpriced or self.silent_agents > 0)
+
+    @property
     def cost_usd(self) -> float | None:
-        return None if self.unpriced else round(self.dollars, 8)
+        return self.cost.usd
 
     def add(self, model: str, usage: Usage, cost: float | None) -> None:
         self.usage += usage

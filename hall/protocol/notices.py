@@ -5,7 +5,7 @@ It is stored with the event that causes it, and closed once every target has it.
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from raider_worker.protocol.outcome import Outcome
 from raider_worker.protocol.rows import DeliveryRow, GoalRow
@@ -26,6 +26,8 @@ class Notice(Struct, kw_only=True):
     text: str = ""  # what is asked, or what missions wait for
     outcome: Outcome | None = None
     cost_usd: float | None = None
+    known_cost_usd: float | UnsetType = UNSET
+    reported_cost_usd: float | UnsetType = UNSET
     denied: int = 0
     session: str | None = None
     wrapped_up: str = ""  # the limit

@@ -6,7 +6,7 @@ a message for the user, after it has waited out what it can.
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from hall.protocol.git_jobs import Commands, Job
 from raider_worker.protocol.forges import ForgeRemote
@@ -32,6 +32,8 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     goal: GoalRow | None = None
     has_missed_goal: bool = False  # the goal has failed, and not the check before it
     cost_usd: float | None = None  # of the whole tree so far; None if a price is unknown
+    known_cost_usd: float | UnsetType = UNSET
+    reported_cost_usd: float | UnsetType = UNSET
     tokens: int = 0
     guarded: list[str] = []  # the protected files that the branch changes
     left: list[str] = []  # a sentence for each concern, open task, unmerged branch and refused call

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from raider_worker.protocol.rows import BestOfRow, Commit, Concern, DeliveryRow, DeniedCall, GoalRow, WaitsFor
 
@@ -39,6 +39,8 @@ class Mission(Struct, kw_only=True):
     started: float
     last_activity: float
     cost_usd: float | None
+    known_cost_usd: float | UnsetType = UNSET
+    reported_cost_usd: float | UnsetType = UNSET
     earlier_cost_usd: float
     denied: list[DeniedCall]
     concerns: list[Concern]
@@ -55,6 +57,8 @@ class Total(Struct, kw_only=True):
     tokens: int
     calls: int
     unpriced_calls: int
+    reported_cost_usd: float | UnsetType = UNSET
+    silent_agents: int | UnsetType = UNSET
 
 
 class Report(Struct, kw_only=True):

@@ -12,6 +12,7 @@ from briefing.files import encoding_of
 from hall.git.command import Git, to_utf8
 from hall.protocol.publishing import PublishJob
 from hall.publishing.posting import CLOSING, fenced
+from raider_worker.protocol.cost import Cost
 from raider_worker.protocol.markup import element
 
 _MAX_BODY = 65_000  # GitHub's limit is 65,536 characters
@@ -130,13 +131,7 @@ class Description:
         yield from self._verdicts()
         if self.has_failed and run.check_output.strip():
             yield self._clean(fenced(run.check_output.strip()[-_MAX_OUTPUT:]))
-        tokens = f"{run.tokens:,} tokens"
-        cost = (
-            f"{tokens}, at an unknown price"
-            if run.cost_usd is None
-            else f"{_dollars(run.cost_usd)} for {tokens}"
-        )
-        yield f"**Cost:** {cost}, in run `{run.run}`."
+        yield f"**Cost:** {_describe_cost(Cost.of(run), run.tokens)}, in run `{run.run}`."
         failure = "The goal is not met." if run.goal and not run.goal.passed else "The check fails."
         left = [*[failure] * self.has_failed, *self._closed_by_commits(), *run.left]
         yield f"**Left:**\n\n{self._list(left)}" if left else "**Left:** nothing that the run has recorded."
@@ -178,6 +173,15 @@ def _fill(template: str, answer: str) -> str:
         return answer
     at = next((found.end() for found, name in headings if _ABOUT.search(name)), 0)
     return "\n\n".join(filter(None, (template[:at], answer, template[at:].strip())))
+
+
+def _describe_cost(cost: Cost, tokens: int) -> str:
+    counted = f"{tokens:,} tokens"
+    if cost.is_partial and not cost.known:
+        return f"{counted}, at an unknown price" if tokens else "unknown"
+    text = "over " * cost.is_partial + _dollars(cost.known)
+    text += f" ({_dollars(cost.reported)} of it reported by an outside agent)" * bool(cost.reported)
+    return f"{text} for {counted}" if tokens or not cost.reported else text
 
 
 def _dollars(amount: float) -> str:

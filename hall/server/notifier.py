@@ -25,6 +25,7 @@ from hall.protocol.notices import HALL_EXITS, OWNER, Delivery, Kind, Notice
 from hall.server.lifetime import Lifetime
 from hall.server.state_manager import StateManager
 from raider_worker.protocol import stream
+from raider_worker.protocol.cost import Cost
 from raider_worker.protocol.outcome import Outcome
 from raider_worker.system.ids import new_id
 from raider_worker.system.processes import GRACE
@@ -185,13 +186,12 @@ def _digest(urls: tuple[str, ...]) -> str:
 
 def _ended(lead: Agent, outcome: Outcome) -> Notice:
     team, check = lead.subtree, lead.tree.target_check
-    costs = [each.spend.cost_usd for each in team]
     return replace(
         _about(lead, "end"),
         outcome=replace(
             outcome, response=_clip(outcome.response), error=_clip(outcome.error), structured_output=UNSET
         ),
-        cost_usd=None if None in costs else sum(filter(None, costs)),
+        **Cost.total(each.spend.cost for each in team).fields(),
         session=lead.session,
         wrapped_up=lead.wrapped_up,
         unmerged=[each.id for each in team if each.branch and each.branch.commits and not each.delivery],

@@ -1,7 +1,9 @@
 """What was spent when: one row for each model call. Pruning a tree leaves its rows."""
 
 import sqlite3
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from raider_worker.protocol.cost import Cost
 
 KEPT_SECONDS = 90 * 86_400
 
@@ -23,6 +25,17 @@ CREATE INDEX spend_by_time ON spend (time);
 INSERT INTO spend {_FROM_EVENTS};
 COMMIT;
 """
+_CREATE_REPORTED = """
+CREATE TABLE IF NOT EXISTS reported (
+    time REAL NOT NULL, lead TEXT NOT NULL, agent TEXT NOT NULL,
+    dollars REAL NOT NULL, tokens INTEGER NOT NULL
+)
+"""
+_REPORTED_BY_LEAD = """
+SELECT lead, total(dollars), sum(tokens), count() FILTER (WHERE dollars = 0) FROM (
+    SELECT lead, total(dollars) AS dollars, sum(tokens) AS tokens FROM reported WHERE time >= ? GROUP BY agent
+) GROUP BY lead
+"""
 _SUMS = """
 total(dollars) FILTER (WHERE NOT unconfirmed), CAST(total(tokens) FILTER (WHERE NOT unconfirmed) AS INTEGER),
 count() FILTER (WHERE NOT unconfirmed), count() FILTER (WHERE dollars IS NULL AND NOT unconfirmed),
@@ -36,21 +49,47 @@ class Spent(NamedTuple):
     calls: int = 0
     unpriced_calls: int = 0
     unconfirmed: float = 0.0  # more dollars, estimated for the calls in flight when a Hall died
+    reported: float = 0.0  # more dollars, by the word of programs that use their own login
+    silent_agents: int = 0  # whose programs have reported no cost
+
+    @property
+    def cost(self) -> Cost:
+        is_partial = bool(self.unpriced_calls or self.silent_agents)
+        return Cost(self.dollars + self.reported, self.reported, is_partial)
+
+    def with_reported(self, dollars: float, tokens: int, silent_agents: int) -> "Spent":
+        return self._replace(
+            reported=self.reported + dollars,
+            tokens=self.tokens + tokens,
+            silent_agents=self.silent_agents + silent_agents,
+        )
 
 
 def prepare(db: sqlite3.Connection) -> None:
     if not _has_table(db):
         db.executescript(_CREATE)
+    db.execute(_CREATE_REPORTED)
+
+
+def prune(db: sqlite3.Connection) -> None:
+    for table in ("spend", "reported"):
+        db.execute(f"DELETE FROM {table} WHERE time < (SELECT max(time) FROM {table}) - ?", (KEPT_SECONDS,))
 
 
 def total_since(db: sqlite3.Connection, since: float) -> Spent:
-    return Spent(*db.execute(f"SELECT {_SUMS} FROM {_source(db)} WHERE time >= ?", (since,)).fetchone())
+    spent = Spent(*db.execute(f"SELECT {_SUMS} FROM {_source(db)} WHERE time >= ?", (since,)).fetchone())
+    for _, *sums in _reported_since(db, since):
+        spent = spent.with_reported(*sums)
+    return spent
 
 
 def by_lead_since(db: sqlite3.Connection, since: float) -> dict[str, Spent]:
     """By lead, each with all below it. A mission that an agent starts is a lead of its own."""
     rows = db.execute(f"SELECT lead, {_SUMS} FROM {_source(db)} WHERE time >= ? GROUP BY lead", (since,))
-    return {lead: Spent(*sums) for lead, *sums in rows}
+    spent = {lead: Spent(*sums) for lead, *sums in rows}
+    for lead, *sums in _reported_since(db, since):
+        spent[lead] = spent.get(lead, Spent()).with_reported(*sums)
+    return spent
 
 
 def timeline_since(db: sqlite3.Connection, since: float) -> list[tuple[float, float]]:
@@ -59,9 +98,13 @@ def timeline_since(db: sqlite3.Connection, since: float) -> list[tuple[float, fl
     return db.execute(query, (since,)).fetchall()
 
 
+def _reported_since(db: sqlite3.Connection, since: float) -> list[Any]:
+    return db.execute(_REPORTED_BY_LEAD, (since,)).fetchall() if _has_table(db, "reported") else []
+
+
 def _source(db: sqlite3.Connection) -> str:
     return "spend" if _has_table(db) else f"({_FROM_EVENTS})"
 
 
-def _has_table(db: sqlite3.Connection) -> bool:
-    return db.execute("SELECT 1 FROM sqlite_master WHERE name = 'spend'").fetchone() is not None
+def _has_table(db: sqlite3.Connection, name: str = "spend") -> bool:
+    return db.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchone() is not None

@@ -9,7 +9,15 @@ from pathlib import Path
 from msgspec.json import encode
 from msgspec.structs import astuple
 
-from hall.core.flat_records import CallRecord, MailRecord, RoleRecord, ServiceRecord, SlotRecord, SpendRecord
+from hall.core.flat_records import (
+    CallRecord,
+    MailRecord,
+    ReportedRecord,
+    RoleRecord,
+    ServiceRecord,
+    SlotRecord,
+    SpendRecord,
+)
 from hall.core.records import Agent, Record, Tree
 from hall.core.tasks import Task
 from hall.protocol.accounting import DAY_SECONDS, LastDay
@@ -40,7 +48,6 @@ _UPDATE_RECORD = "UPDATE chat_messages SET data = ? WHERE bot = ? AND id = ?"
 _FORGET_CLOSED = """
 DELETE FROM chat_messages WHERE data IS NULL AND number < (SELECT max(number) FROM chat_messages) - 10000
 """
-_PRUNE_SPEND = "DELETE FROM spend WHERE time < (SELECT max(time) FROM spend) - ?"
 _PRUNE = "DELETE FROM events WHERE seq < (SELECT seq FROM events WHERE upto >= ? ORDER BY seq LIMIT 1)"
 
 
@@ -129,7 +136,7 @@ class Store(Reader):
         self._db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", self._unsaved_events)
         if self._upto - self._pruned_at > _PRUNE_BYTES:
             self._db.execute(_PRUNE, (self._upto - MAX_EVENT_BYTES,))
-            self._db.execute(_PRUNE_SPEND, (spend.KEPT_SECONDS,))
+            spend.prune(self._db)
             self._pruned_at = self._upto
 
     def _events(self, after: int, lead: str | None) -> Iterable[StoredEvent]:
@@ -160,5 +167,7 @@ def _statement(record: Record) -> tuple[str, tuple[object, ...]]:
             return _ADD_RECORD if record.is_new else _UPDATE_RECORD, (data, record.owner, record.id)
         case SpendRecord():
             return "INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?)", astuple(record)
+        case ReportedRecord():
+            return "INSERT INTO reported VALUES (?, ?, ?, ?, ?)", astuple(record)
         case Task(tree_id=tree_id):
             return "INSERT OR REPLACE INTO tasks VALUES (?, ?, ?)", (tree_id, record.id, encode(record))

@@ -1,6 +1,7 @@
 """Shows the attempts of a `--best-of` run, and how its winner was chosen."""
 
-from hall.views.text import counted, format_cost, one_line
+from hall.views.text import counted, describe_cost, model_label, one_line
+from raider_worker.protocol.cost import Cost
 from raider_worker.protocol.rows import AttemptRow, BestOfRow, DeliveryRow
 
 _RESULTS = {
@@ -43,13 +44,15 @@ def attempt_steps(lead_id: str, best_of: BestOfRow, delivery: DeliveryRow, where
 
 
 def _cells(attempt: AttemptRow, best_of: BestOfRow) -> list[str]:
-    is_mixed = any(each.engine != attempt.engine for each in best_of.attempts)
+    is_plain = attempt.model and all(each.engine == attempt.engine for each in best_of.attempts)
     result = _RESULTS.get(attempt.result) or "unfinished" + f" ({attempt.reason})" * bool(attempt.reason)
     return [
         attempt.id,
         attempt.name,
-        one_line(f"{attempt.engine}/" * is_mixed + attempt.model, 50),
+        one_line(
+            attempt.model if is_plain else model_label(attempt.runner, attempt.engine, attempt.model), 50
+        ),
         result + ", won" * (attempt.id == best_of.winner),
         f"{counted(attempt.files, 'file')}, +{attempt.insertions:,} -{attempt.deletions:,}",
-        format_cost(attempt.cost_usd, "cost unknown"),
+        describe_cost(Cost.of(attempt)),
     ]

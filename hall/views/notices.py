@@ -5,7 +5,8 @@ from hall.protocol.notices import Notice
 from hall.views.delivery import delivery_label, delivery_lines
 from hall.views.goal import goal_label, goal_line
 from hall.views.next_steps import RAISE_DAILY_CAP, first_step, fix_target, next_steps
-from hall.views.text import counted, format_cost, one_line, printable
+from hall.views.text import counted, describe_cost, one_line, printable
+from raider_worker.protocol.cost import Cost
 
 UNCOUNTED = "A raider-worker that ran without a Hall is not counted."
 
@@ -43,7 +44,7 @@ def notice_text(notice: Notice, workspace: str) -> tuple[str, str, str]:
             "warning",
         )
     facts = [
-        format_cost(notice.cost_usd),
+        describe_cost(Cost.of(notice)),
         *[f"{counted(notice.denied, 'call')} refused"] * bool(notice.denied),
     ]
     lines = [about, ", ".join([describe_end(outcome.status, outcome.reason), *facts])]

@@ -13,8 +13,17 @@ from hall.views.delivery import delivery_label, delivery_lines, delivery_summary
 from hall.views.goal import goal_line
 from hall.views.next_steps import delivery_steps
 from hall.views.notices import UNCOUNTED, describe_end, first_line
-from hall.views.text import counted, format_cost, format_since, format_tokens, one_line
+from hall.views.text import (
+    cost_cell,
+    counted,
+    describe_cost,
+    format_cost,
+    format_since,
+    format_tokens,
+    one_line,
+)
 from hall.views.tree_state import END_STATES
+from raider_worker.protocol.cost import Cost
 
 # A line of its own says the most about the first of these.
 _STATUSES = ("failed", "completed", "cancelled", "running", "interrupted", "waiting", "queued")
@@ -50,10 +59,11 @@ def report_lines(report: Report, width: int, height: int | None) -> list[str]:
 
 
 def describe_total(total: Total, limit: str = "") -> str:
-    text = format_cost(total.known_cost_usd) + limit
+    text = describe_cost(Cost.of(total), "an unknown amount") + limit
     if total.unpriced_calls:
-        amount = f"over {text}" if total.known_cost_usd else f"an unknown amount{limit}"
-        text = f"{amount}, with no price for {counted(total.unpriced_calls, 'call')}"
+        text += f", with no price for {counted(total.unpriced_calls, 'call')}"
+    if silent := total.silent_agents:
+        text += f", with no cost reported by {counted(silent, 'outside agent')}"
     if total.unconfirmed_cost_usd:
         text += f", and about {format_cost(total.unconfirmed_cost_usd)} for calls that a crash cut off"
     return text
@@ -179,8 +189,7 @@ def _fewer_missions(missions: list[Mission], width: int, room: int) -> list[str]
     listed = sorted(ranked[:shown], key=lambda mission: mission.started)
     lines = list(_rows(listed, width, with_facts=True))
     for status, group in rest.items():
-        costs = [mission.cost_usd for mission in group]
-        cost = format_cost(None if None in costs else sum(filter(None, costs)))
+        cost = describe_cost(Cost.total(map(Cost.of, group)))
         lines.append(
             "  " + one_line(", ".join([f"and {len(group)} {status}", cost, *_facts(group)]), width - 2)
         )
@@ -190,7 +199,7 @@ def _fewer_missions(missions: list[Mission], width: int, room: int) -> list[str]
 def _rows(missions: Sequence[Mission], width: int, *, with_facts: bool) -> Iterator[str]:
     column = max((len(mission.id) for mission in missions), default=0)
     for mission in missions:
-        end, cost = describe_end(mission.status, mission.reason), format_cost(mission.cost_usd, "unknown")
+        end, cost = describe_end(mission.status, mission.reason), cost_cell(Cost.of(mission), "unknown")
         start = f"  {mission.id:{column}}  {cost:>8}  {end:9}  "
         facts = f" [{', '.join(found)}]" if with_facts and (found := _facts([mission])) else ""
         task = one_line(first_line(mission.task), max(width - len(start) - len(facts), 16))

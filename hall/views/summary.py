@@ -9,10 +9,18 @@ from hall.views.best_of import attempt_lines
 from hall.views.delivery import delivery_label, delivery_lines, describe_step
 from hall.views.goal import describe_check, goal_label, goal_line
 from hall.views.next_steps import fix_target
-from hall.views.text import counted, format_cost, format_tokens, format_wait, one_line
+from hall.views.text import (
+    counted,
+    describe_cost,
+    format_tokens,
+    format_wait,
+    model_label,
+    one_line,
+)
 from raider_worker.protocol import stream
-from raider_worker.protocol.role import WORKFLOW_RUNNER
+from raider_worker.protocol.cost import Cost
 from raider_worker.protocol.rows import AgentRow, Concern, DeniedCall, TaskRow, WaitsFor, WorktreeRow
+from raider_worker.protocol.runners import WORKFLOW_RUNNER
 
 _MAX_ROWS = 20  # of each kind
 _TARGET_RESULTS = {"passed": "passed", "stopped": "was stopped, because the run ended first"}
@@ -49,7 +57,7 @@ def describe_event(event: stream.StreamEvent) -> str | None:
         case stream.RunStarted() | stream.AgentStarted() if event.runner == WORKFLOW_RUNNER:
             return f"started as {event.agent_id}, a workflow"
         case stream.RunStarted() | stream.AgentStarted():
-            return f"started as {event.agent_id} on {event.engine}/{event.model}"
+            return f"started as {event.agent_id} on {model_label(event.runner, event.engine, event.model)}"
         case stream.WorkflowPrinted():
             return event.text
         case stream.AgentWarning():
@@ -208,7 +216,7 @@ def _team_summary(document: stream.RunFinished) -> Iterator[str]:
     yield from _section("Left:", left) if left or document.delivery else ["Left: nothing"]
     yield from saved
     by_cost = sorted(agents, key=lambda agent: (agent.cost_usd or 0, agent.tokens), reverse=True)
-    costs = [(a.name, f"{format_tokens(a.tokens)} tokens", format_cost(a.cost_usd)) for a in by_cost]
+    costs = [(a.name, f"{format_tokens(a.tokens)} tokens", describe_cost(Cost.of(a))) for a in by_cost]
     yield from _section("Cost by agent:", costs)
 
 

@@ -6,6 +6,9 @@ import time
 import unicodedata
 from pathlib import Path
 
+from raider_worker.protocol.cost import Cost
+from raider_worker.protocol.runners import is_outside
+
 # Control characters but tab and newline, line separators, direction overrides and lone surrogates.
 _UNSAFE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -74,6 +77,29 @@ def format_cost(usd: float | None, unknown: str = "cost unknown") -> str:
     if usd == 0 or usd >= 0.00995:
         return f"${usd:,.2f}"
     return f"${usd:.4f}" if usd >= 0.0001 else "<$0.0001"
+
+
+def describe_cost(cost: Cost, unknown: str = "cost unknown") -> str:
+    """`$1.50`, `$1.50 (reported)`, `over $1.50 ($0.20 reported)`."""
+    if cost.is_partial and not cost.known:
+        return unknown
+    text = "over " * cost.is_partial + format_cost(cost.known)
+    if not cost.reported:
+        return text
+    part = "" if round(cost.known - cost.reported, 8) == 0 else f"{format_cost(cost.reported)} "
+    return f"{text} ({part}reported)"
+
+
+def cost_cell(cost: Cost, unknown: str = "$?") -> str:
+    """For a narrow column: `~` marks a cost with a reported part, and `+` one with an unknown part."""
+    if cost.is_partial and not cost.known:
+        return unknown
+    return "~" * bool(cost.reported) + format_cost(cost.known) + "+" * cost.is_partial
+
+
+def model_label(runner: str, engine: str, model: str) -> str:
+    """`anthropic/claude-haiku-5-5`, or for an outside agent `claude/opus` or just `claude`."""
+    return "/".join(filter(None, [runner if is_outside(runner) else engine, model]))
 
 
 def format_wait(seconds: float, reason: str) -> str:

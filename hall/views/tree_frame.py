@@ -5,8 +5,9 @@ from itertools import chain, islice
 from rich.text import Text
 
 from hall.views.text import (
+    cost_cell,
     counted,
-    format_cost,
+    describe_cost,
     format_duration,
     format_since,
     format_tokens,
@@ -156,7 +157,7 @@ def _usage_columns(agent: Agent, width: int, now: float) -> Text:
     cells = (
         (30, f"{format_duration(agent.age(now)):>7}"),
         (50, f"{format_tokens(agent.tokens) if agent.tokens else '':>8}"),
-        (64, f"{format_cost(agent.cost, '$?') if agent.tokens else '':>9}"),
+        (64, f"{cost_cell(agent.cost) if agent.tokens or agent.cost.usd != 0 else '':>9}"),
     )
     return Text("".join(cell for needed, cell in cells if width >= needed), "dim")
 
@@ -168,12 +169,14 @@ def _state_counts(tree: TreeState) -> str:
 def _totals(tree: TreeState, width: int, now: float) -> Text:
     """Uses the longest wording that fits. The cost is always kept."""
     clock = format_duration(now - (tree.since or now))
-    spent = f"{format_tokens(tree.tokens)} tokens · {format_cost(tree.cost)}"
+    spent = f"{format_tokens(tree.tokens)} tokens · {describe_cost(tree.cost)}"
     ended = sum(len(tree.by_state[end]) for end in END_STATES)
     wordings = (
         f"{_state_counts(tree)} · {clock} · {spent}",
         f"{ended:,}/{len(tree.agents):,} ended · {clock} · {spent}",
         f"{clock} · {spent}",
-        f"{clock} · {format_cost(tree.cost)}",
+        f"{clock} · {describe_cost(tree.cost)}",
     )
-    return Text(next((line for line in wordings if len(line) <= width), format_cost(tree.cost)), "dim")
+    return Text(
+        next((line for line in wordings if len(line) <= width), cost_cell(tree.cost, "cost unknown")), "dim"
+    )

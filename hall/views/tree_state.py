@@ -12,8 +12,9 @@ from hall.views.delivery import delivery_label, describe_step
 from hall.views.goal import describe_check
 from hall.views.text import group_label, one_line
 from raider_worker.protocol import stream
-from raider_worker.protocol.role import WORKFLOW_RUNNER
+from raider_worker.protocol.cost import Cost
 from raider_worker.protocol.rows import WaitsFor
+from raider_worker.protocol.runners import WORKFLOW_RUNNER
 from raider_worker.protocol.stream import JsonObject
 
 END_STATES = ("completed", "failed", "cancelled", "interrupted")
@@ -49,7 +50,7 @@ class Agent:
     delivery: str = ""  # what the Hall is doing with its work, or what has become of it
     elapsed: float = 0.0  # of its runs that have ended
     tokens: int = 0
-    cost: float | None = 0.0
+    cost: Cost = field(default_factory=Cost)
     tools: dict[str, str] = field(default_factory=dict)  # calls in flight
     wait: tuple[float, str] | None = None  # until when, and why
     waits_for: WaitsFor | None = None  # its message is not yet printable
@@ -80,8 +81,17 @@ class TreeState:
         self.by_state: dict[str, dict[Agent, None]] = {state: {} for state in STATES}  # ordered sets
         self.since: float | None = None
         self.tokens = 0
-        self.cost: float | None = 0.0
+        self._cost = Cost()
+        self._silent: set[Agent] = set()  # their programs have not reported a cost yet
         self._names: Counter[str] = Counter()
+
+    @property
+    def cost(self) -> Cost:
+        return self._cost + Cost(is_partial=bool(self._silent))
+
+    def set_total(self, cost: Cost) -> None:
+        """For a total that covers more than the events did. It stays partial until the next one."""
+        self._cost = cost
 
     def apply(self, event: stream.StreamEvent) -> Agent | None:
         """Applies an event and returns the agent that it concerns."""
@@ -99,6 +109,9 @@ class TreeState:
                 self._set_state(agent, "running", now)
                 agent.tools.clear()
                 agent.wait, agent.writing, agent.end_reason, agent.delivery = None, False, "", ""
+                if isinstance(event, stream.RunStarted) and event.logs_in and not agent.cost.reported:
+                    self._silent.add(agent)
+                    agent.cost += Cost(is_partial=True)
             case stream.RunState():
                 self._set_state(agent, event.state, now)
             case stream.AgentState():
@@ -130,7 +143,7 @@ class TreeState:
                 agent.writing = False
             case stream.ModelUsage():
                 agent.wait, agent.writing = None, False
-                self._add_usage(agent, event.input_tokens + event.output_tokens, event.cost_usd)
+                self._add_usage(agent, event)
             case stream.ToolCall():
                 agent.writing = False
                 agent.tools[event.call] = describe_call(event.name, event.arguments)
@@ -174,10 +187,14 @@ class TreeState:
         self.by_state[state][agent] = None
         agent.state = state
 
-    def _add_usage(self, agent: Agent, tokens: int, cost: float | None) -> None:
-        for account in (agent, self):
-            account.tokens += tokens
-            account.cost = None if cost is None or account.cost is None else account.cost + cost
+    def _add_usage(self, agent: Agent, event: stream.ModelUsage) -> None:
+        tokens, dollars = event.input_tokens + event.output_tokens, event.cost_usd or 0.0
+        cost = Cost(dollars, dollars) if event.reported else Cost(dollars, is_partial=event.cost_usd is None)
+        if cost.reported and agent in self._silent:
+            self._silent.remove(agent)
+            agent.cost = Cost(agent.cost.known)
+        agent.tokens, agent.cost = agent.tokens + tokens, agent.cost + cost
+        self.tokens, self._cost = self.tokens + tokens, self._cost + cost
 
     def _apply_result(self, document: stream.RunFinished, now: float) -> None:
         """The final result overrides the tracked state, because events may have been missed."""
@@ -185,7 +202,7 @@ class TreeState:
             agent = self._agent(row.id, now)
             self._set_identity(agent, asdict(row), now)
             self._set_state(agent, row.state, now)
-            agent.tokens, agent.cost = row.tokens, row.cost_usd
+            agent.tokens, agent.cost = row.tokens, Cost.of(row)
             merge = row.worktree.merge if row.worktree else None
             agent.merge = failure_state(merge) if merge else ""
             agent.delivery = delivery_label(row.delivery) if row.delivery else ""

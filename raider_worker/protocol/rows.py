@@ -24,6 +24,8 @@ class Metrics(Struct):
     tool_calls: int
     time_ms: int
     usage: TotalUsage
+    known_cost_usd: float | UnsetType = UNSET
+    reported_cost_usd: float | UnsetType = UNSET
 
 
 class ContextUse(Struct, frozen=True):
@@ -86,6 +88,7 @@ ChosenBy = Literal["check", "judge", "rule", "user"]
 class AttemptRow(Struct, kw_only=True):
     id: str
     name: str
+    runner: str = "raider"
     engine: str
     model: str
     result: AttemptResult
@@ -94,6 +97,8 @@ class AttemptRow(Struct, kw_only=True):
     insertions: int
     deletions: int
     cost_usd: float | None  # with its subagents
+    known_cost_usd: float | UnsetType = UNSET
+    reported_cost_usd: float | UnsetType = UNSET
     kept: bool  # it has a branch of its own, which `hall merge` can land in place of the winner's
 
 
@@ -146,6 +151,8 @@ class AgentRow(Struct, kw_only=True):
     background: bool
     tokens: int
     cost_usd: float | None
+    known_cost_usd: float | UnsetType = UNSET
+    reported_cost_usd: float | UnsetType = UNSET
     tool: str | None
     request: RequestRow | None
     worktree: WorktreeRow | None

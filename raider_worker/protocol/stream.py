@@ -54,6 +54,7 @@ class RunStarted(StreamEvent, tag="run.started"):
     tools: list[str]
     raider_version: str
     runner: str = "raider"
+    logs_in: bool | UnsetType = UNSET
 
 
 class RunState(StreamEvent, tag="run.state"):
@@ -137,6 +138,7 @@ class ModelUsage(StreamEvent, tag="model.usage"):
     cache_read_tokens: int
     cache_write_tokens: int
     cost_usd: float | None
+    reported: bool | UnsetType = UNSET
 
 
 class ModelWait(StreamEvent, tag="model.wait"):

@@ -29,7 +29,7 @@ def publish(hall: HallState, lead: Agent, forge: ForgeRemote) -> None:
         check_output=failure.output if failure else "",
         goal=lead.goal_row,
         has_missed_goal=bool(lead.goal and lead.goal.error),
-        cost_usd=tree.spend.cost_usd,
+        **tree.spend.cost.fields(),
         tokens=tree.spend.usage.tokens,
         left=[*_what_is_left(lead)],
         guarded=delivery.guarded,

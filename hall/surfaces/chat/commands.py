@@ -12,7 +12,7 @@ from hall.surfaces.chat import permission_commands, review_commands, session_com
 from hall.surfaces.chat.context import CommandContext
 from hall.surfaces.chat.mcp_command import mcp
 from hall.surfaces.chat.status import count_subagents, describe_activity
-from hall.views.text import counted, format_cost, format_tokens
+from hall.views.text import counted, describe_cost, format_tokens
 from hall.views.tree_state import END_STATES
 from raider_worker.prompt.claude_commands import missing_command
 from raider_worker.protocol.errors import UsageError
@@ -97,7 +97,8 @@ async def _model(context: CommandContext, name: str) -> None:
     if name:
         setup.reload(setup.request.flags.updated(model=name))
     role = setup.role
-    context.report_line(f"The model is {'now ' * bool(name)}{role.model} ({role.engine}).")
+    model, source = role.model or "the program's default", role.runner if role.is_outside else role.engine
+    context.report_line(f"The model is {'now ' * bool(name)}{model} ({source}).")
 
 
 async def _pack(context: CommandContext, arguments: str) -> None:
@@ -155,11 +156,11 @@ async def _agents(context: CommandContext, _: str) -> None:
 async def _cost(context: CommandContext, _: str) -> None:
     tree_state = context.view.tree_state
     agents = sorted(
-        tree_state.agents.values(), key=lambda agent: (agent.cost or 0, agent.tokens), reverse=True
+        tree_state.agents.values(), key=lambda agent: (agent.cost.known, agent.tokens), reverse=True
     )
     accounts = [(agent.name, agent.tokens, agent.cost) for agent in agents[:_AGENTS_SHOWN]]
     rows = [
-        (name, f"{format_tokens(tokens)} tokens", format_cost(cost))
+        (name, f"{format_tokens(tokens)} tokens", describe_cost(cost))
         for name, tokens, cost in [*accounts, ("the session", tree_state.tokens, tree_state.cost)]
     ]
     context.report_table(rows)

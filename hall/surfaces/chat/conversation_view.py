@@ -12,11 +12,12 @@ from hall.surfaces.chat.markdown import MarkdownStream, render_markdown
 from hall.surfaces.chat.rendering import clipped, hanging_indent
 from hall.surfaces.chat.tool_results import ToolResults
 from hall.views.summary import describe_hook_message, describe_team_event
-from hall.views.text import format_cost, format_duration, format_tokens, one_line, printable
+from hall.views.text import describe_cost, format_duration, format_tokens, one_line, printable
 from hall.views.tree_frame import MARKS
 from hall.views.tree_state import Agent, TreeState
 from raider_worker.prompt.slash_commands import as_typed
 from raider_worker.protocol import stream
+from raider_worker.protocol.cost import Cost
 
 Spacing = Literal["block", "line"]  # lines that follow each other have no gap
 Put = Callable[[RenderableType, Spacing], None]
@@ -123,7 +124,7 @@ class ConversationView:
                 self._line(_MARKS["started"], agent.name, f"{how}: {agent.description}".removesuffix(": "))
             case stream.AgentFinished():
                 figures = format_duration(event.elapsed), f"{format_tokens(agent.tokens)} tokens"
-                spent = ", ".join(filter(None, [*figures, format_cost(agent.cost, "")]))
+                spent = ", ".join(filter(None, [*figures, describe_cost(agent.cost, "")]))
                 end = f"{event.status} ({spent}): {agent.end_reason}".removesuffix(": ")
                 self._line(_MARKS.get(event.status, _STOPPED), agent.name, end)
 
@@ -137,7 +138,7 @@ class ConversationView:
         turn, self.turn = self.turn, None
         self._delegated.clear()
         self.tree_state.tokens = end.metrics.usage.tokens  # of the session; events cover only this command
-        self.tree_state.cost = end.metrics.cost_usd
+        self.tree_state.set_total(Cost.of(end.metrics))
         if end.status == "failed":
             self.error(str(end.error))
             if end.reason == "budget":

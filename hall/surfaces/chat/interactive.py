@@ -220,5 +220,5 @@ class InteractiveChat:
             line = Text("What you were typing comes back after this", "dim")
         else:
             setup = self.conversation.setup
-            line = status_line(self._view, setup.role.model, width, setup.mode)
+            line = status_line(self._view, setup.role.model or setup.role.runner, width, setup.mode)
         return self._scrollback.renderer.lines(line, width)

@@ -6,7 +6,15 @@ from itertools import chain, islice
 from rich.text import Text
 
 from hall.surfaces.chat.conversation_view import ConversationView
-from hall.views.text import counted, format_cost, format_duration, format_tokens, format_wait, one_line
+from hall.views.text import (
+    cost_cell,
+    counted,
+    describe_cost,
+    format_duration,
+    format_tokens,
+    format_wait,
+    one_line,
+)
 from hall.views.tree_frame import spinner
 from hall.views.tree_state import LIVE_STATES, Agent
 
@@ -54,10 +62,10 @@ def status_line(view: ConversationView, model: str, width: int, mode: str = "") 
     agents, cost = count_subagents(view), view.tree_state.cost
     running = counted(agents, "agent") if agents else ""
     context = share and f"context {share} of {format_tokens(size)}"
-    long = (mode and f"{mode} mode", context, format_cost(cost), running and f"{running} running")
+    long = (mode and f"{mode} mode", context, describe_cost(cost), running and f"{running} running")
     figures = " · ".join(filter(None, long))
     if len(figures) + len(model) + 3 > width:
         short_mode = mode.removesuffix("Permissions")
-        figures = " · ".join(filter(None, (short_mode, share, format_cost(cost, "$?"), running)))
+        figures = " · ".join(filter(None, (short_mode, share, cost_cell(cost), running)))
     line = " · ".join(filter(None, (one_line(model, width - len(figures) - 3), figures)))
     return Text(one_line(line, width), "cyan" if mode == "plan" else "dim")

@@ -26,8 +26,9 @@ from hall.surfaces.terminal.output import Mode, StreamOutput
 from hall.surfaces.terminal.report import warn, write, write_json
 from hall.surfaces.terminal.trust import offer_trust
 from hall.views.delivery import delivery_label
-from hall.views.text import counted, format_cost, one_line, printable
+from hall.views.text import counted, describe_cost, one_line, printable
 from raider_worker.protocol import stream
+from raider_worker.protocol.cost import Cost
 from raider_worker.protocol.errors import RaiderError
 from raider_worker.protocol.rows import DeliveryRow
 from raider_worker.protocol.stream import JsonObject
@@ -178,8 +179,8 @@ def _section(result: JsonObject) -> str:
 def _totals(ended: list[JsonObject]) -> str:
     counts = Counter(result["status"] for result in ended)
     counts.update(deliveries := _delivery_labels(ended))
-    costs = [*{row["id"]: row["cost_usd"] for result in ended for row in result["agents"]}.values()]
-    cost = format_cost(None if None in costs else sum(costs))
+    costs = {row["id"]: Cost.from_json(row) for result in ended for row in result["agents"]}
+    cost = describe_cost(Cost.total(costs.values()))
     advice = "\n`hall resume ID` resumes an interrupted agent." * ("interrupted" in counts)
     advice += "\n`hall report` has the size of each change, and the next command." * bool(deliveries)
     return " · ".join([*(f"{count:,} {status}" for status, count in counts.items()), cost]) + advice

@@ -94,7 +94,7 @@ def show_status(root: Path, *, as_json: bool) -> None:
         write(f"{counted(interrupted, 'tree')} interrupted; `hall ps --all` says why.")
     for wait in waits:
         write(one_line(wait.message))
-    if failed or today.calls or cap is not None:
+    if failed or today.calls or today.cost_usd != 0 or cap is not None:
         limit = "" if cap is None else f" of {format_cost(cap)} (usd_per_day)"
         write(f"Last 24 hours: {failed} failed; spent {describe_total(today, limit)}. See `hall report`.")
         write(UNCOUNTED)

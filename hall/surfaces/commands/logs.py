@@ -79,7 +79,9 @@ def _describe(event: stream.StreamEvent) -> str | None:
             return event.state
         case stream.ModelUsage():
             tokens = f"{event.input_tokens:,} tokens in, {event.output_tokens:,} out"
-            return f"model call: {tokens}, {format_cost(event.cost_usd)}"
+            return (
+                f"{'reported' if event.reported else 'model call'}: {tokens}, {format_cost(event.cost_usd)}"
+            )
         case stream.HistoryCompacted():
             return f"compacted its history of {event.tokens:,} tokens"
         case stream.ToolCall():

@@ -14,7 +14,7 @@ from hall.surfaces.terminal.report import write, write_json, write_table
 from hall.views.delivery import delivery_label
 from hall.views.text import (
     counted,
-    format_cost,
+    describe_cost,
     format_duration,
     format_tokens,
     group_label,
@@ -103,7 +103,7 @@ def name_cell(agent: Agent) -> str:
 def usage_cells(agent: Agent, now: float) -> tuple[str | None, str, str]:
     """Returns the columns IDLE, TOKENS and COST."""
     idle = format_duration(now - agent.last_activity) if agent.live else None
-    return idle, format_tokens(agent.spend.usage.tokens), format_cost(agent.spend.cost_usd, unknown="?")
+    return idle, format_tokens(agent.spend.usage.tokens), describe_cost(agent.spend.cost, unknown="?")
 
 
 def _row(agent: Agent, depth: int, now: float) -> tuple[object, ...]:

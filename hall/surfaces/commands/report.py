@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
+from msgspec import UNSET, to_builtins
 from msgspec.structs import asdict
 
 from hall.core import best_of, reports, team_text
@@ -49,7 +50,7 @@ def show_report(root: Path, seconds: float, *, everything: bool, as_json: bool) 
     report = build_report(root, max(time.time() - seconds, 0))
     if as_json:
         fields = asdict(report)
-        write_json(**asdict(fields.pop("total")), **fields)
+        write_json(**to_builtins(fields.pop("total")), **fields)
         return
     columns, lines = shutil.get_terminal_size(_SCREEN) if sys.stdout.isatty() else _SCREEN
     height = None if everything else max(lines, 24) - 2  # the prompts above and below
@@ -101,8 +102,10 @@ def build_report(root: Path, since: float) -> Report:
 
 def total_of(spent: Spent) -> Total:
     return Total(
-        cost_usd=None if spent.unpriced_calls else round(spent.dollars, 8),
-        known_cost_usd=round(spent.dollars, 8),
+        cost_usd=spent.cost.usd,
+        known_cost_usd=round(spent.cost.known, 8),
+        reported_cost_usd=round(spent.reported, 8) or UNSET,
+        silent_agents=spent.silent_agents or UNSET,
         unconfirmed_cost_usd=round(spent.unconfirmed, 8),
         tokens=spent.tokens,
         calls=spent.calls,
@@ -177,8 +180,8 @@ def _mission(
         waits_for=next((agent.waits_for for agent in team if agent.live and agent.waits_for), None),
         started=round(lead.started, 3),
         last_activity=round(max(agent.last_activity for agent in team), 3),
-        cost_usd=total_of(spent).cost_usd,
-        earlier_cost_usd=max(0.0, round(sum(agent.spend.dollars for agent in team) - spent.dollars, 8)),
+        **spent.cost.fields(),
+        earlier_cost_usd=max(0.0, round(sum(agent.spend.cost.known for agent in team) - spent.cost.known, 8)),
         denied=reports.denied(team, min(since, lead.started)),
         concerns=[
             c

@@ -23,7 +23,8 @@ from raider_worker.transport.link import Link
 async def run_standalone(client: Client, submit: Submit, show: Show, stoppable: Stoppable) -> None:
     settings = submit.settings
     needs_jobs = submit.role.isolated or settings.deliver or settings.until or settings.protect
-    if needs_jobs or submit.role.workflow:  # only a Hall can end a workflow whose code hangs
+    # Only a Hall can end a workflow whose code hangs, and relay an outside program's model calls.
+    if needs_jobs or submit.role.workflow or submit.role.is_outside:
         await run_in_hall(client, submit, show, stoppable)
         return
     is_known = False

@@ -16,11 +16,12 @@ from hall.surfaces.mcp.calls import Call, result
 from hall.views.delivery import delivery_lines, describe_step
 from hall.views.goal import describe_check
 from hall.views.next_steps import delivery_steps
-from hall.views.text import format_cost, format_duration, format_wait, one_line
+from hall.views.text import describe_cost, format_duration, format_wait, one_line
 from hall.views.tree_state import TreeState
 from hall.workspace.lock import is_locked
 from raider_worker.prompt.listing import within_budget
 from raider_worker.protocol import stream
+from raider_worker.protocol.cost import Cost
 from raider_worker.protocol.rows import AgentRow
 from raider_worker.protocol.stream import JsonObject
 from raider_worker.sessions.store import SessionStore
@@ -89,7 +90,8 @@ def state_of(root: Path, known: Agent) -> JsonObject:
 def short_row(row: AgentRow) -> JsonObject:
     """Keeps only the main fields, to save tokens."""
     fields = msgspec.to_builtins(row)
-    return {key: fields[key] for key in _SHORT_KEYS} | {"description": one_line(row.description, 100)}
+    short = {key: fields[key] for key in _SHORT_KEYS} | Cost.of(row).as_json()
+    return short | {"description": one_line(row.description, 100)}
 
 
 def run_result(data: JsonObject, warnings: Sequence[str], *, may_fail: bool = True) -> CallToolResult:
@@ -102,7 +104,7 @@ def run_result(data: JsonObject, warnings: Sequence[str], *, may_fail: bool = Tr
 
 def _text(document: stream.RunFinished) -> str:
     status, rows = document.status, document.agents
-    spent = f"{format_duration(document.elapsed)}, {format_cost(document.metrics.cost_usd)}"
+    spent = f"{format_duration(document.elapsed)}, {describe_cost(Cost.of(document.metrics))}"
     head = f"{rows[0].name} ({document.agent_id}): {status} ({spent})"
     if status in LIVE:
         running = [_running_line(row) for row in rows if row.state in LIVE]

@@ -17,6 +17,7 @@ from hall.views.summary import concern_counts, run_summary, work_labels, work_li
 from hall.views.text import counted, one_line, printable
 from hall.views.tree_state import NameOf
 from raider_worker.protocol import stream
+from raider_worker.protocol.cost import Cost
 from raider_worker.protocol.rows import DeniedCall
 from raider_worker.protocol.stream import JsonObject
 
@@ -113,7 +114,7 @@ def _closing_line(document: stream.RunFinished) -> str:
         f"{status} {'in' if status == 'completed' else 'after'} {text.format_duration(document.elapsed)}",
         counted(len(document.agents), "agent"),
         f"{text.format_tokens(metrics.usage.tokens)} tokens",
-        text.format_cost(metrics.cost_usd),
+        text.describe_cost(Cost.of(metrics)),
     ]
     if context := document.context:
         parts.append(f"context {100 * context.tokens // context.size}% of {text.format_tokens(context.size)}")

@@ -19,7 +19,7 @@ from hall.surfaces.top.memory import format_bytes
 from hall.surfaces.top.text_pane import strip_of
 from hall.surfaces.top.view_state import Row
 from hall.views import tree_state
-from hall.views.text import format_cost, format_duration, format_tokens, name_affixes, one_line
+from hall.views.text import cost_cell, format_duration, format_tokens, name_affixes, one_line
 from hall.views.tree_frame import fit_width, tree_label
 
 # Each column's heading, width and minimum screen width.
@@ -197,7 +197,7 @@ class AgentTable(ScrollView, can_focus=True):
         figures = [
             format_duration(now - agent.last_activity) if agent.live else "",
             format_tokens(tokens) if tokens else "",
-            format_cost(agent.spend.cost_usd, "$?") if tokens else "",
+            cost_cell(agent.spend.cost) if tokens or agent.spend.cost_usd != 0 else "",
             format_bytes(memory) if memory else "",
         ]
         task = Text(one_line(f"@{agent.node} " * bool(agent.node) + agent.description, 80), "dim")

@@ -27,7 +27,7 @@ from hall.surfaces.top.refresh import Refresher
 from hall.surfaces.top.requests import RequestPane
 from hall.surfaces.top.text_pane import Line, TextPane
 from hall.surfaces.top.view_state import Heights, Paragraph, Row, Snapshot, pane_heights
-from hall.views.text import counted, one_line
+from hall.views.text import counted, model_label, one_line
 from raider_worker.protocol.approvals import Answer, Reply
 from raider_worker.protocol.errors import RaiderError
 
@@ -133,7 +133,9 @@ class View(Screen[None]):
         self._spend_line.show(Text.assemble(("  its tree: ", "dim"), Text(" · ").join(parts)))
         self.board.show(row.tree.id, labels.board_title(row.tree), labels.board(row.tree, rows))
         if snapshot.selected == row.id:  # else the next snapshot has it
-            model = "workflow" if row.view.is_workflow else f"{agent.engine}/{agent.model}"
+            model = (
+                "workflow" if row.view.is_workflow else model_label(agent.runner, agent.engine, agent.model)
+            )
             title = f"{agent.name} · {agent.shown_state} · {agent.id} · {model}"
             title += f", falls back to {agent.fallback}" if agent.fallback else ""
             title += f" · on {agent.node}" if agent.node else ""

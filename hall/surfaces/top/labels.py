@@ -14,7 +14,7 @@ from hall.surfaces.top.transcript import lines_of
 from hall.surfaces.top.view_state import Paragraph, Row, Snapshot
 from hall.views.delivery import delivery_summary
 from hall.views.summary import describe_merge_event, task_state
-from hall.views.text import counted, format_cost, format_tokens, format_wait, one_line
+from hall.views.text import counted, describe_cost, format_cost, format_tokens, format_wait, one_line
 from hall.views.tree_frame import MARKS, activity_text
 from hall.views.tree_state import LIVE_STATES
 from hall.views.waits import wait_lines
@@ -72,7 +72,7 @@ def activity(row: Row, now: float) -> Text:
 def spend_summary(tree: Tree, rows: Collection[Row], now: float) -> list[Text]:
     """Shows the tree's spend against its budgets, and the model calls that wait in the whole Hall."""
     limits, spend = tree.settings.limits, tree.spend
-    tokens, cost = format_tokens(spend.usage.tokens), format_cost(spend.cost_usd)
+    tokens, cost = format_tokens(spend.usage.tokens), describe_cost(spend.cost)
     parts = [Text(f"{tokens} tokens"), Text(cost)]
     if limits.budget_tokens is not None:
         label = f"{tokens} of {format_tokens(limits.budget_tokens)} tokens"

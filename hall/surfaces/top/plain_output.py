@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from msgspec.structs import asdict
+from msgspec import to_builtins
 
 from hall.core import concerns, reports, team_text
 from hall.core.records import Tree
@@ -62,14 +62,14 @@ def _cells(row: Row, sizes: dict[int, int], now: float) -> tuple[object, ...]:
 def _fields(row: Row, sizes: dict[int, int], now: float) -> JsonObject:
     wait = row.view.wait and {"until": round(row.view.wait[0], 3), "reason": row.view.wait[1]}
     more = {"tree": row.tree.id, "memory_bytes": sizes.get(row.pid or 0), "wait": wait}
-    return asdict(reports.agent_row(row.record, now)) | more
+    return {**to_builtins(reports.agent_row(row.record, now)), **more}
 
 
 def _tree_fields(tree: Tree) -> JsonObject:
     return {
         "id": tree.id,
         "tokens": tree.spend.usage.tokens,
-        "cost_usd": tree.spend.cost_usd,
+        **tree.spend.cost.as_json(),
         "budget_tokens": tree.settings.limits.budget_tokens,
         "budget_usd": tree.settings.limits.budget_usd,
         "tasks": [team_text.task_row(tree, task) for task in tree.board.tasks.values()],

@@ -1,0 +1,43 @@
+"""Records what an outside program that uses its own login says that it has spent.
+
+The Hall has not seen those calls and nobody bills them to a key, so they count towards no dollar cap.
+"""
+
+import math
+
+from msgspec.structs import replace
+
+from hall.core.flat_records import ReportedRecord
+from hall.core.hall_state import HallState
+from hall.core.records import Agent
+from raider_worker.protocol import stream
+from raider_worker.protocol.conversation import Usage
+
+
+def start(hall: HallState, agent: Agent, event: stream.RunStarted) -> stream.RunStarted:
+    """The agent's cost is unknown from now until its program reports one."""
+    if not agent.role.logs_in or agent.is_workflow:
+        return event
+    if not (agent.spend.reported or agent.spend.silent_agents):
+        for spend in (agent.spend, agent.tree.spend):
+            spend.silent_agents += 1
+    _save(hall, agent, 0.0, 0)
+    return replace(event, logs_in=True)
+
+
+def record(hall: HallState, agent: Agent, event: stream.ModelUsage) -> stream.ModelUsage:
+    """A program reports zero for a model whose price it lacks, so zero counts as unknown."""
+    dollars = event.cost_usd if event.cost_usd and 0 < event.cost_usd < math.inf else 0.0
+    usage = Usage(event.input_tokens, event.output_tokens, event.cache_read_tokens, event.cache_write_tokens)
+    was_silent = agent.spend.silent_agents if dollars else 0
+    for spend in (agent.spend, agent.tree.spend):
+        spend.add(event.model or agent.runner, usage, 0.0)
+        spend.reported += dollars
+        spend.silent_agents -= was_silent
+    _save(hall, agent, dollars, usage.tokens)
+    return replace(event, cost_usd=dollars or None, reported=True)
+
+
+def _save(hall: HallState, agent: Agent, dollars: float, tokens: int) -> None:
+    hall.save(ReportedRecord(hall.now, agent.lead_id, agent.id, dollars, tokens))
+    hall.touch_tree(agent.tree)
