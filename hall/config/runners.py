@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from hall.config.entries import Config
 from hall.config.parsers.mcp_servers import expand_variables
 from hall.config.parsers.runners import RunnerFields
-from raider_worker.prompt.runner_choice import is_installed
+from raider_worker.prompt.runner_choice import how_to_install, is_installed
 from raider_worker.protocol.runners import KNOWN_RUNNERS, RunnerProgram
 
+_PLAIN_KEYS = {"engine", "auth", "memory_mb", "hang_seconds"}
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 
 
@@ -51,10 +52,8 @@ def suggestion(runners: Mapping[str, RunnerProgram], path: str | None) -> str:
         return f". To use an installed agent's own login instead, pass {' or '.join(ready)}"
     for name, program in known.items():
         if program.vendor_command and shutil.which(program.vendor_command, path=path):
-            return (
-                f". To use {program.title}'s own login instead, install its adapter with "
-                f"`{program.install}`, and pass `--runner {name}`"
-            )
+            how = f"pass `--runner {name}`, which needs an adapter. {how_to_install(program)}"
+            return f". To use {program.title}'s own login instead, {how}"
     return ""
 
 
@@ -70,9 +69,7 @@ def _merged(config: Config, variables: Mapping[str, str]) -> dict[str, RunnerFie
 
 def _program(name: str, fields: RunnerFields, config: Config) -> RunnerProgram:
     program = KNOWN_RUNNERS.get(fields.get("profile", name)) or RunnerProgram(command=())
-    program = replace(
-        program, **{key: fields[key] for key in fields.keys() & {"engine", "auth", "memory_mb"}}
-    )
+    program = replace(program, **{key: fields[key] for key in fields.keys() & _PLAIN_KEYS})
     if "command" in fields:
         first, *arguments = fields["command"]
         first = os.path.expanduser(first)

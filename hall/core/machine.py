@@ -16,6 +16,7 @@ from hall.core import (
     inboxes,
     lifecycle,
     messaging,
+    reported_spending,
     run_branches,
     spending,
     target_check,
@@ -271,6 +272,10 @@ class HallCore(HallState):
             edits.call_ended(agent, event)
             if event.ok:  # only consecutive crashes count
                 agent.crashes = 0
+        elif isinstance(event, stream.RunStarted):
+            event = reported_spending.start(self, agent, event)
+        elif isinstance(event, stream.ModelUsage):
+            event = reported_spending.record(self, agent, event)
         elif isinstance(event, stream.ModelSwitched):
             agent.fallback = f"{event.engine}/{event.model}" if event.fallback else None
         elif isinstance(event, stream.TurnContext):

@@ -19,7 +19,7 @@ from raider_worker.system.processes import OWNER_VARIABLE
 
 _WORKER_EVENTS = frozenset(
     {"run.started", "run.state", "tool.call", "tool.result", "agent.warning", "history.compacted"}
-    | {"hook.message", "hook.ran", "workflow.printed", "text.delta", "turn.context"}
+    | {"hook.message", "hook.ran", "workflow.printed", "text.delta", "turn.context", "model.usage"}
 )
 
 

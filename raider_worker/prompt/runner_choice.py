@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from briefing import AgentDefinition, nearest
 from raider_worker.protocol.errors import ConfigError
@@ -23,13 +23,18 @@ def choose_runner(
     runner = (named or usual).lower()
     if runner == OWN_RUNNER:
         return runner
-    if runner not in settings.runners:
-        known = [OWN_RUNNER, *settings.runners]
-        guess = nearest(runner, known)
-        hint = f"did you mean {guess}?" if guess else f"use {', '.join(known)}, or add it under `runners`"
-        raise ConfigError(f"unknown runner {runner[:80]!r}; {hint}")
+    if error := runner_name_error(runner, settings.runners):
+        raise ConfigError(error)
     asks_for_another_engine = engine and engine.lower() != settings.runners[runner].engine
     return OWN_RUNNER if asks_for_another_engine and not named else runner
+
+
+def runner_name_error(runner: str, outside: Iterable[str]) -> str | None:
+    if runner in (known := [OWN_RUNNER, *outside]):
+        return None
+    guess = nearest(runner, known)
+    hint = f"did you mean {guess}?" if guess else f"use {', '.join(known)}, or add it under `runners`"
+    return f"unknown runner {runner[:80]!r}; {hint}"
 
 
 def outside_model(
@@ -71,7 +76,11 @@ def why_unusable(program: RunnerProgram, path: str | None) -> str:
     cause = f"{command} is {'no executable file' if os.sep in command else 'not on the PATH'}"
     if program.vendor_command and shutil.which(program.vendor_command, path=path):
         cause = f"{program.title} is installed, but its adapter {cause}"
-    return f"{cause}. Install it with `{program.install}`" if program.install else cause
+    return f"{cause}. {how_to_install(program)}" if program.install else cause
+
+
+def how_to_install(program: RunnerProgram) -> str:
+    return f"Install it with `{program.install}`, under Node 22 or newer"
 
 
 def check_runner(role: Role, settings: Settings, path: str | None) -> None:
@@ -87,6 +96,6 @@ def payment_note(role: Role, settings: Settings) -> str:
     if program.uses_key:
         return f"{name} uses your API key for {program.engine} through the Hall, so budgets hold"
     return (
-        f"{name} uses its own login. Its cost is only what it reports, and a dollar or token cap "
+        f"{name} uses its own login. Its cost is only what it reports, and a dollar cap "
         "cannot be enforced; `timeout` and `max_iterations` hold"
     )

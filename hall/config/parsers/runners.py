@@ -66,6 +66,12 @@ def _megabytes(value: Value) -> int:
     return int(text)
 
 
+def _seconds(value: Value) -> float:
+    if not (re.fullmatch(r"[0-9]{1,7}(\.[0-9]+)?", text := as_text(value)) and float(text)):
+        raise ValueError(f"expected a number of seconds above 0, found {text[:80]!r}")
+    return float(text)
+
+
 _READERS: Mapping[str, Callable[[Value], Any]] = {
     "command": _command,
     "env": read_variables,
@@ -73,4 +79,5 @@ _READERS: Mapping[str, Callable[[Value], Any]] = {
     "engine": _one_of([name for name in PROVIDERS if name != "script"]),
     "auth": _one_of(get_args(Auth)),
     "memory_mb": _megabytes,
+    "hang_seconds": _seconds,
 }

@@ -10,6 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from briefing import AgentDefinition, Problem
+from hall.surfaces.commands.setup.runner_checks import RunnerState
 from hall.surfaces.commands.setup.workspace_checks import EngineState, WorkspaceReport, check_workspace
 from hall.surfaces.terminal.report import write, write_json
 from hall.views.text import counted, one_line, short_path
@@ -32,11 +33,12 @@ def run_doctor(root: Path, skill_dirs: Sequence[Path], *, as_json: bool) -> bool
 
 
 def _write_document(report: WorkspaceReport) -> None:
-    agent_keys = ("name", "description", "tools", "skills", "model", "engine")
-    raider_keys = ("agent", "engine", "model", "persona", "packs", "deliver")
+    agent_keys = ("name", "description", "tools", "skills", "model", "engine", "runner")
+    raider_keys = ("agent", "engine", "model", "persona", "packs", "deliver", "runner")
     write_json(
         ok=report.ok,
         engine=asdict(report.engine),
+        runners=[asdict(runner) for runner in report.runners],
         agents=[_pick(one, *agent_keys) | {"file": one.file and str(one.file)} for one in report.agents],
         workflows=[_pick(one, "name", "description") | {"file": str(one.file)} for one in report.workflows],
         skills=[_pick(skill, "name", "description") | {"file": str(skill.file)} for skill in report.skills],
@@ -61,8 +63,8 @@ class _Page:
 
     def sections(self, report: WorkspaceReport) -> Iterator[str]:
         raiders = [
-            (name, ", ".join(filter(None, (raider.agent or "no definition", raider.engine, raider.model))))
-            for name, raider in report.raiders.items()
+            (name, ", ".join(filter(None, (one.agent or "no definition", one.runner, one.engine, one.model))))
+            for name, one in report.raiders.items()
         ]
         lists = {
             "Agents": [(agent.name, _summary(agent)) for agent in report.agents],
@@ -82,6 +84,8 @@ class _Page:
         for title, rows in lists.items():
             if rows:
                 yield "\n".join([f"{title} ({len(rows):,})", *self._listing(rows)])
+        if report.runners:
+            yield "\n".join(["Outside agents, for --runner", *self._runners(report.runners)])
         yield "Engine\n" + self._paragraph(_engine(report.engine), 2)
         if notes:
             yield "\n".join([f"Notes ({len(notes):,})", *self._notes(notes)])
@@ -99,6 +103,16 @@ class _Page:
         for name, (_, about) in zip(names, rows, strict=True):
             start = f"  {name:{column}}  "
             yield (start + one_line(about, self._width - len(start))).rstrip()
+
+    def _runners(self, runners: list[RunnerState]) -> Iterator[str]:
+        """The line that installs one is never wrapped, so that it can be copied."""
+        column = max(len(runner.name) for runner in runners)
+        for runner in runners:
+            state = "ready" if runner.ready else "not ready" if runner.installed else "not installed"
+            detail = f"`{runner.install}`" if runner.install and not runner.installed else runner.detail
+            yield f"  {runner.name:{column}}  {state}: {one_line(detail)}"
+        if any(runner.install and not runner.installed for runner in runners):
+            yield "  Install with Node 22 or newer. For claude and codex, that adds an adapter."
 
     def _notes(self, notes: list[Problem]) -> Iterator[str]:
         for message, locations in self._grouped(notes, _MAX_LOCATIONS):
@@ -139,7 +153,8 @@ class _Page:
 def _summary(agent: AgentDefinition) -> str:
     skills = f"[skills: {', '.join(agent.skills)}] " if agent.skills else ""
     model = f"[default model: {agent.default_model}] " if agent.default_model else ""
-    return ("" if agent.file else "[built in] ") + model + skills + agent.description
+    runner = f"[runner: {agent.runner}] " if agent.runner else ""
+    return ("" if agent.file else "[built in] ") + runner + model + skills + agent.description
 
 
 def _engine(engine: EngineState) -> str:

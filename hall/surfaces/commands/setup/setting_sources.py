@@ -22,6 +22,7 @@ _OPTIONAL = [
     key
     for key, setting in sorted(SETTINGS.items(), key=lambda row: (row[1].trust == HOME_ONLY, row[1].adds_up))
     if setting.scope == "run" and setting.type not in ("engine", "limit", "mode", "commands", "selectors")
+    if key != "runner"
 ]
 
 
@@ -40,6 +41,8 @@ class Setting(Struct, frozen=True, kw_only=True):
 def explain_settings(plan: RunPlan, role: Role) -> Iterator[Setting]:
     resolver, endpoint = plan.resolver, plan.settings.endpoints[plan.settings.engine]
     yield _setting("engine", [entry for entry in resolver.stack("engine") if entry.value], resolver.engine)
+    if runners := _runners(plan):
+        yield _setting("runner", runners, role.working_runner)
     yield _setting("model", _models(plan, role), role.model)
     if endpoint.api != "script":
         provider = PROVIDERS[endpoint.engine]
@@ -72,6 +75,14 @@ def explain_settings(plan: RunPlan, role: Role) -> Iterator[Setting]:
         for key in ENGINE_KEYS:
             if engine != resolver.engine and (stack := resolver.stack(key, engine)):
                 yield _setting(f"{engine}.{key}", stack, _shown(stack[-1]))
+
+
+def _runners(plan: RunPlan) -> list[Entry]:
+    stack, definition = plan.resolver.stack("runner"), plan.spawn_target.definition
+    if definition and definition.runner:
+        from_files = sum(bool(entry.file) for entry in stack)
+        stack.insert(from_files, Entry("runner", definition.runner, f"agent {definition.name}"))
+    return stack
 
 
 def _models(plan: RunPlan, role: Role) -> list[Entry]:
@@ -130,4 +141,4 @@ def _shown(entry: Entry) -> Any:
         return [masked(url) for url in entry.value]
     if entry.key == "headers":
         return [name for name, _ in entry.value]
-    return entry.names if entry.key in ("providers", "env") else msgspec.to_builtins(entry.value)
+    return entry.names if entry.key in ("providers", "env", "runners") else msgspec.to_builtins(entry.value)

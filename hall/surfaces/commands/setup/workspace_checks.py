@@ -19,8 +19,10 @@ from hall.config.hall_file.reader import FILE, HallConfig, read_hall_config
 from hall.config.parsers.values import engine_name_error
 from hall.config.resolve import Resolver
 from hall.config.sources.agent_entries import definition_entries, raider_entries
+from hall.protocol.caller import Caller
 from hall.surfaces.commands.setup import config_checks
 from hall.surfaces.commands.setup.claude_differences import claude_differences
+from hall.surfaces.commands.setup.runner_checks import RunnerState, runner_problems, runner_states
 from hall.surfaces.commands.setup.service_checks import service_problems
 from hall.surfaces.commands.setup.workflow_checks import workflow_problems
 from raider_worker.prompt.catalogue_listing import listing_problems
@@ -32,7 +34,8 @@ from raider_worker.prompt.roles import definition_warnings
 from raider_worker.prompt.trust import is_trusted
 from raider_worker.protocol.errors import ConfigError
 from raider_worker.protocol.providers import PROVIDERS, pick_model
-from raider_worker.protocol.settings import Raider
+from raider_worker.protocol.runners import OWN_RUNNER, is_outside
+from raider_worker.protocol.settings import Raider, Settings
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class EngineState:
 @dataclass(frozen=True)
 class WorkspaceReport:
     engine: EngineState
+    runners: list[RunnerState]
     agents: list[AgentDefinition]
     workflows: list[AgentDefinition]
     skills: list[Skill]
@@ -97,11 +101,21 @@ def check_workspace(root: Path, skill_dirs: Sequence[Path], variables: Mapping[s
         problems.append(error.problem)
     problems += [*config.warnings, *_raider_problems(resolver, config, catalogue, sources)]
     problems += _untrusted(resolver.config, config, catalogue)
-    problems += _missing_keys(resolver, config, catalogue)
+    caller = caller_of(resolver.config, "not fetched" if resolver.key_command() else None)
+    runners = {}
+    try:
+        settings = resolver.settings(lambda _: None)
+    except ConfigError as error:
+        problems.append(Problem(resolver.config.file or root, None, f"a run cannot start: {error}"))
+    else:
+        runners = {one.name: one for one in runner_states(settings, caller, resolver.variables.get("PATH"))}
+        problems += _missing_keys(root, settings, caller, config, catalogue)
+    problems += runner_problems(resolver, config, catalogue, runners)
     problems += service_problems(root, config, catalogue, variables)
     definitions = sorted(catalogue.agents.values(), key=lambda agent: agent.name.casefold())
     return WorkspaceReport(
         engine=_engine_state(resolver),
+        runners=[*runners.values()],
         agents=[one for one in definitions if not one.is_workflow],
         workflows=[one for one in definitions if one.is_workflow],
         skills=sorted(catalogue.skills.values(), key=lambda skill: skill.name.casefold()),
@@ -206,25 +220,22 @@ def _untrusted(config: Config, hall: HallConfig, catalogue: Catalogue) -> Iterat
             yield Problem(skill.file, None, "what it allows or runs is left out until you run `hall trust`")
 
 
-def _missing_keys(resolver: Resolver, config: HallConfig, catalogue: Catalogue) -> Iterator[Problem]:
+def _missing_keys(
+    root: Path, settings: Settings, caller: Caller, config: HallConfig, catalogue: Catalogue
+) -> Iterator[Problem]:
     """Warnings, since a run may be given its key by a flag or in another shell."""
-    root = resolver.config.root
-    users: list[tuple[str, Path, int | None, str]] = [(resolver.engine, root, None, "a run")]
+    users: list[tuple[str, str | None, Path, int | None, str]]
+    users = [(settings.engine, settings.runner, root, None, "a run")]
     users += [
-        (raider.engine, root / FILE, config.lines[name, "engine"], f"raider '{name}'")
+        (raider.engine, raider.runner, root / FILE, config.lines[name, "engine"], f"raider '{name}'")
         for name, raider in config.raiders.items()
         if raider.engine
     ]
-    users += [(a.engine, a.file, None, "the agent") for a in catalogue.agents.values() if a.engine and a.file]
-    caller = caller_of(resolver.config, "not fetched" if resolver.key_command() else None)
-    try:
-        settings = resolver.settings(lambda _: None)
-    except ConfigError as error:
-        yield Problem(resolver.config.file or root, None, f"a run cannot start: {error}")
-        return
+    agents = catalogue.agents.values()
+    users += [(a.engine, a.runner, a.file, None, "the agent") for a in agents if a.engine and a.file]
     engine_errors = resolve_credentials(settings, caller, []).engine_errors
-    for engine, file, line, user in users:
-        if cause := engine_errors.get(engine.lower()):
+    for engine, runner, file, line, user in users:
+        if (cause := engine_errors.get(engine.lower())) and not is_outside((runner or OWN_RUNNER).lower()):
             yield Problem(file, line, f"{user} cannot start: {cause}")
 
 
