@@ -13,6 +13,7 @@ from tests.support.model import Reply
 from tests.support.plays import all_gone, define, events_of, of_type
 from tests.support.world import eventually
 
+NO_RM = "-o", "permissions.deny=[Bash(rm *)]"
 SKILL = {".claude/skills/style/SKILL.md": "---\nname: style\ndescription: The style\n---\nSTYLE-RULES\n"}
 
 
@@ -62,7 +63,7 @@ def test_a_mixed_team_implements_reviews_and_merges(world, stage):
         ],
         review=[claude.shell("git log --all -p -- shop.py"), "REVIEW-REPORT"],
     )
-    rules = "--allow", "Bash", "--allow", "hall_merge", "--deny", "Bash(rm *)"
+    rules = "--allow", "Bash", "--allow", "hall_merge", *NO_RM
     document = world.json("run", "JOB-lead", *flags(claude), *rules, "-o", "merge_check=test -e CHANGES")
 
     assert document["response"] == "It is merged."
@@ -94,7 +95,7 @@ def test_it_is_briefed_and_the_rules_decide(world, stage, program):
             "Finished.",
         ]
     )
-    rules = "--allow", "Bash", "--deny", "Bash(rm *)"
+    rules = "--allow", "Bash", *NO_RM
     run = world.hall("run", "JOB-work", "--agent", "worker", *flags(program), *rules, "--stream-json")
 
     events, last = events_of(run.stdout), model.asked("work")[-1]

@@ -1,5 +1,6 @@
 """Claude Code, through the adapter claude-agent-acp."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -40,7 +41,7 @@ _VARIABLES = {
 _PATIENCE = {"API_TIMEOUT_MS": _NEVER, "API_FORCE_IDLE_TIMEOUT": "0", "CLAUDE_ENABLE_BYTE_WATCHDOG": "0"}
 _OTHER_ROUTES = ("CLAUDE_CODE_USE_", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
-_STATE = ("projects", "sessions", "session-env", "shell-snapshots")
+_LONGEST_NAME = 200
 _LIMIT_WORDS = ("you've hit your", "you've reached your", "out of usage", "out of extra usage")
 
 
@@ -80,10 +81,16 @@ class Claude(Profile):
         launch.has_prompt = launch.has_model = True
         return launch
 
+    def sandbox_private(self, setup: Setup) -> list[Path]:
+        """The user's own sessions obey or run much of what is in its folder."""
+        return [_home(setup), _sessions(setup) / "memory"]
+
     def sandbox_folders(self, setup: Setup) -> list[Path]:
-        """Not its whole folder: the settings there name commands that would later run outside the sandbox."""
-        folder = Path(setup.environment.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
-        return [folder / name for name in _STATE]
+        return [_sessions(setup), *([] if setup.access else [_home(setup) / ".credentials.json"])]
+
+    def sandbox_settings(self, setup: Setup) -> list[Path]:
+        skills = [_home(setup) / "skills", _home(setup) / "plugins"]
+        return skills if setup.access else [*skills, Path.home() / ".claude.json"]
 
     def actions(self, call: ProgramCall) -> list[Action]:
         if tool := _TOOLS.get(call.name):
@@ -95,3 +102,13 @@ class Claude(Profile):
 
     def plan_limit(self, text: str) -> bool:
         return super().plan_limit(text) or any(words in text.lower() for words in _LIMIT_WORDS)
+
+
+def _home(setup: Setup) -> Path:
+    return Path(setup.environment.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+
+
+def _sessions(setup: Setup) -> Path:
+    """The folder with this directory's sessions. It shortens a long name in a way of its own."""
+    name = re.sub(r"[^A-Za-z0-9]", "-", str(setup.directory.resolve()))
+    return _home(setup) / "projects" / (name if len(name) <= _LONGEST_NAME else "")

@@ -44,7 +44,7 @@ _ARGUMENTS = {
     "replaceAll": "replace_all",
     "include": "glob",
 }
-_FOLDERS = {"DATA": ".local/share", "STATE": ".local/state"}
+_FOLDERS = {"DATA": ".local/share", "STATE": ".local/state", "CACHE": ".cache"}
 
 
 class Opencode(Profile):
@@ -82,10 +82,11 @@ class Opencode(Profile):
         return launch
 
     def sandbox_folders(self, setup: Setup) -> list[Path]:
-        return [
-            Path(setup.environment.get(f"XDG_{kind}_HOME") or Path.home() / usual, "opencode")
-            for kind, usual in _FOLDERS.items()
-        ]
+        data = _folder(setup, "DATA")
+        return [data] if setup.access else [data, data / "auth.json"]
+
+    def sandbox_private(self, setup: Setup) -> list[Path]:
+        return [_folder(setup, "STATE"), _folder(setup, "CACHE")]
 
     def hall_tool(self, call: ProgramCall) -> str | None:
         found = re.fullmatch(rf"{HALL_SERVER}_(\w+)", call.first_title)
@@ -103,6 +104,10 @@ class Opencode(Profile):
 
     def login_advice(self) -> str:
         return "log in with `opencode auth login`"
+
+
+def _folder(setup: Setup, kind: str) -> Path:
+    return Path(setup.environment.get(f"XDG_{kind}_HOME") or Path.home() / _FOLDERS[kind], "opencode")
 
 
 def _model_config(setup: Setup) -> Json:
