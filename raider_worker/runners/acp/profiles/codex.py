@@ -11,6 +11,7 @@ from pathlib import Path
 from acp import RequestError
 
 from raider_worker.protocol.errors import RunError
+from raider_worker.runners.acp.actions import unmapped
 from raider_worker.runners.acp.calls import Action, ProgramCall
 from raider_worker.runners.acp.launch import HALL_SERVER, Json, Launch, Setup
 from raider_worker.runners.acp.profiles import codex_filter
@@ -107,6 +108,8 @@ class Codex(Profile):
                 return [(f"mcp__{server}__{tool}", call.input.get("arguments") or {})]
             case {"command": str(command), "cwd": str(folder)}:
                 return [("bash", {"command": _script(command), "working_directory": folder})]
+        if call.kind == "edit" and sum(item.get("type") == "diff" for item in call.content) < len(call.paths):
+            return [*super().actions(call), unmapped(call)]  # only its diff says where a file is moved to
         return super().actions(call)
 
     def login_advice(self) -> str:
