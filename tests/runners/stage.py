@@ -12,6 +12,7 @@ from tests.support.git import make_repository, write_files
 from tests.support.model import ModelServer, Reply, messages
 
 KEY = "the-real-key"
+CONFIG = "runners: {opencode: {engine: anthropic}}\n"
 JOB = re.compile(r"JOB-(\w+)")
 PROGRAMS = [program_named(name) for name in NAMES]
 each_program = pytest.mark.parametrize("program", PROGRAMS, ids=NAMES)
@@ -72,7 +73,7 @@ def stage(world):
     """`stage(job=steps, ...)` starts the model, and gives the world a key for each program."""
     world.env["PATH"] = f"{os.environ['RAIDER_TESTS_PROGRAMS']}:{world.env['PATH']}"
     make_repository(world.root, {"README.md": "A project\n"})
-    write_files(world.home, {".raider/config.yml": "runners: {opencode: {engine: anthropic}}\n"})
+    write_files(world.home, {".raider/config.yml": CONFIG})
     models = []
     with ExitStack() as stack:
 
@@ -80,6 +81,8 @@ def stage(world):
             models.append(model := stack.enter_context(Model(jobs)))
             for program in PROGRAMS:
                 world.use(model, program.engine)
+            gemini = f"gemini: {{url: '{model.url}/v1beta/openai', api_key: {KEY}}}\n"  # it has no variable
+            write_files(world.home, {".raider/config.yml": CONFIG + gemini})
             return model
 
         yield serve

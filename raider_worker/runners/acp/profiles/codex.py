@@ -23,7 +23,7 @@ _TOKEN = "RAIDER_HALL_PROXY_TOKEN"
 _FEATURES_OFF = (
     *("multi_agent", "multi_agent_v2", "goals", "memories"),  # they start agents or turns of their own
     *("apps", "plugins", "browser_use", "computer_use", "image_generation"),  # they act without asking
-    *("hooks", "skill_mcp_dependency_install"),
+    *("hooks", "skill_mcp_dependency_install", "shell_snapshot"),
     "unified_exec_tty",  # with a terminal, the model could type more commands into an allowed one
 )
 
@@ -46,17 +46,18 @@ class Codex(Profile):
             "NO_BROWSER": "1",
         }
         if setup.access:
-            variables |= {"MODEL_PROVIDER": _PROVIDER, _TOKEN: setup.access.token}
+            variables |= {"MODEL_PROVIDER": _PROVIDER, _TOKEN: setup.access.token, **_private_home(setup)}
+        else:
+            for file in sorted(_home(setup).glob("rules/*.rules")):
+                launch.warnings.append(f"Codex runs what {file} allows without asking the Hall")
         prompt = {"mode": "append", "content": [{"type": "text", "text": setup.prompt}]}
         launch.session = {"systemPrompt": prompt, "mcpServers": []}
         launch.has_prompt = launch.has_model = True
-        for file in sorted(_home(setup).glob("rules/*.rules")):
-            launch.warnings.append(f"Codex runs what {file} allows without asking the Hall")
         return launch
 
     def _config(self, setup: Setup) -> Json:
         """Overrides the user's config.toml for this session."""
-        servers: Json = {name: {"enabled": False} for name in _own_servers(setup)}
+        servers: Json = {name: {"enabled": False} for name in _own_servers(setup) if not setup.access}
         while self._server in servers:  # Codex would merge two servers of one name
             self._server += "_run"
         servers[self._server] = {
@@ -78,8 +79,6 @@ class Codex(Profile):
             "skills": {"include_instructions": False},
             "tools": {"experimental_request_user_input": {"enabled": False}},
             "notify": [],
-            "analytics": {"enabled": False},
-            "check_for_update_on_startup": False,
         }
         chosen = {"model": setup.model, "model_reasoning_effort": setup.effort}
         config |= {key: value for key, value in chosen.items() if value}
@@ -90,7 +89,11 @@ class Codex(Profile):
         return config
 
     def sandbox_folders(self, setup: Setup) -> list[Path]:
-        return [_home(setup)]
+        return [_sessions(setup)] if setup.access else [_home(setup), _home(setup) / "auth.json"]
+
+    def sandbox_settings(self, setup: Setup) -> list[Path]:
+        names = ("config.toml", ".env", "hooks.json", "AGENTS.md", "rules", "skills", "plugins", "packages")
+        return [setup.scratch / "codex", *(_home(setup) / name for name in names if not setup.access)]
 
     async def prepare(self, peer: Peer, setup: Setup) -> None:
         await super().prepare(peer, setup)
@@ -123,6 +126,19 @@ def _home(setup: Setup) -> Path:
     return Path(setup.environment.get("CODEX_HOME") or Path.home() / ".codex")
 
 
+def _sessions(setup: Setup) -> Path:
+    return _home(setup) / "raider-hall"
+
+
+def _private_home(setup: Setup) -> dict[str, str]:
+    """With a key it needs no login, and so it need not see the user's settings and allow rules."""
+    home = setup.scratch / "home"
+    home.mkdir()
+    (_sessions(setup) / "sessions").mkdir(0o700, parents=True, exist_ok=True)
+    (home / "sessions").symlink_to(_sessions(setup) / "sessions")
+    return {"CODEX_HOME": str(home), "CODEX_SQLITE_HOME": str(_sessions(setup))}
+
+
 def _own_servers(setup: Setup) -> list[str]:
     """The user's MCP servers, whose read-only tools Codex would call without asking."""
     with suppress(OSError, ValueError, TypeError):  # Codex reports a file that it cannot read
@@ -144,7 +160,8 @@ def _filtered_codex(setup: Setup) -> Path:
     codex = [own] if own else [*setup.program.command, "cli"]
     command = shlex.join([sys.executable, "-I", "-S", codex_filter.__file__, *codex])
     script = setup.scratch / "codex"
-    script.write_text(f'#!/bin/sh\nunset CODEX_PATH CODEX_CONFIG\nexec {command} "$@"\n')
+    quiet = "-c analytics.enabled=false -c features.plugins=false"  # these act before a session is opened
+    script.write_text(f'#!/bin/sh\nunset CODEX_PATH CODEX_CONFIG\nexec {command} "$@" {quiet}\n')
     script.chmod(0o700)
     return script
 

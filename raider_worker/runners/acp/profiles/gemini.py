@@ -79,7 +79,22 @@ class Gemini(Profile):
         return launch
 
     def sandbox_folders(self, setup: Setup) -> list[Path]:
-        return [_sessions(setup) if setup.access else _sessions(setup).parent]
+        home = _sessions(setup).parent
+        return [_sessions(setup)] if setup.access else [home, home / "oauth_creds.json"]
+
+    def sandbox_settings(self, setup: Setup) -> list[Path]:
+        own = [setup.scratch / "policy.toml", setup.scratch / "home/.gemini/settings.json"]
+        names = (
+            "settings.json",
+            ".env",
+            "GEMINI.md",
+            "policies",
+            "extensions",
+            "commands",
+            "agents",
+            "skills",
+        )
+        return own if setup.access else [own[0], *(_sessions(setup).parent / name for name in names)]
 
     def hall_tool(self, call: ProgramCall) -> str | None:
         return _tool(call).removeprefix(_HALL_PREFIX) if _tool(call).startswith(_HALL_PREFIX) else None
