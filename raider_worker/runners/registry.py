@@ -31,9 +31,9 @@ def _workflow(root: Path, assignment: Assignment, link: Link, before_command: Ca
 
 
 def _outside(root: Path, assignment: Assignment, link: Link, before_command: Callable[[], None]) -> Runner:
-    from raider_worker.runners.acp.run import AcpRun  # other workers never load it
+    from raider_worker.runners.acp.run import AcpConversation, AcpRun  # other workers never load it
 
-    return AcpRun(root, assignment, link, before_command)
+    return (AcpConversation if assignment.is_conversation else AcpRun)(root, assignment, link, before_command)
 
 
 # A runner must call `before_command` before it starts a process, so that its worker supervises it.

@@ -151,7 +151,3 @@ def _option(options: object, kind: str) -> str | None:
 def _response(option: str | None) -> Json:
     outcome = {"outcome": "cancelled"} if option is None else {"outcome": "selected", "optionId": option}
     return {"outcome": outcome}
-
-
-async def is_allowed(context: Context, call: ProgramCall) -> bool:
-    return context.profile.hall_tool(call) is not None

@@ -1,44 +1,92 @@
-"""One run of an outside agent."""
+"""One run of an outside agent, and the turns of a chat with one."""
 
 import asyncio
 
-from raider_worker.protocol.errors import RunError
+from anyio.abc import TaskGroup
+
+from raider_worker.protocol.outcome import Outcome
 from raider_worker.runners.acp.context import Context
+from raider_worker.runners.acp.hall_calls import HallCalls
+from raider_worker.runners.acp.keeper import Keeper
 from raider_worker.runners.acp.profiles.choice import profile_named
-from raider_worker.runners.acp.startup import started
 from raider_worker.runners.acp.transcript import Transcript
+from raider_worker.runners.acp.turns import Turns
+from raider_worker.runners.acp.unsupported import unsupported
+from raider_worker.runners.raider.conversation_run import ConversationRun
 from raider_worker.runners.raider.run import Run
 from raider_worker.runners.raider.tool_calls import ToolCallRunner
 from raider_worker.runners.raider.toolset import Toolset
 from raider_worker.sessions.journal import Journal
+from raider_worker.system.concurrency import background
 
 
 class AcpRun(Run):
+    _tasks: TaskGroup
+    _keeper: Keeper | None = None
+
+    async def _serve(self, journal: Journal) -> Outcome:
+        async with background() as self._tasks:  # its end ends the program
+            return await super()._serve(journal)
+
     async def _answer(self, journal: Journal, toolset: Toolset, calls: ToolCallRunner) -> str:
-        program = self._job.settings.runners[self._job.role.runner]
-        profile = profile_named(program.profile)
-        context = Context(
-            self._root,
-            self._link,
-            journal,
-            program,
-            profile,
-            self._warn,
-            self._before_command,
-            toolset,
-            calls,
-            Transcript(calls, profile),
-            asyncio.get_running_loop().create_future(),
+        keeper = self._keeper_for(self._build_context(journal, toolset, calls))
+        context = keeper.context
+        inbox = self._build_inbox(
+            journal, toolset, reaches_instructions=not context.profile.reads_instructions
         )
-        inbox, fetched = self._build_inbox(journal, toolset, None), list[str]()
-        async with started(context, self._job.role.prompt) as session:
-            while (mail := await self._link.fetch_mail(fetched, journal.history.answer)) is not None:
-                fetched, seen = [item.id for item in mail], len(journal.history.messages)
-                await inbox.read(mail)
-                texts = [session.preface, *(message.content for message in journal.history.messages[seen:])]
-                prompt = [{"type": "text", "text": text} for text in texts if text]
-                await session.request("session/prompt", {"sessionId": session.id, "prompt": prompt})
-                if context.failure.done():
-                    raise RunError("runner", str(context.failure.result()))
-                context.transcript.end_turn()
-        return journal.history.answer or ""
+
+        async def raise_failure() -> None:
+            raise await asyncio.shield(context.failure)
+
+        try:
+            async with background(raise_failure), context.hall:
+                return await Turns(context, keeper, inbox).run()
+        except Exception:
+            keeper.release()
+            if context.job.is_conversation:  # its next turn must not take them up
+                calls.cancel()
+            raise
+
+    def _build_context(self, journal: Journal, toolset: Toolset, calls: ToolCallRunner) -> Context:
+        program = self._job.settings.runners[self._job.role.runner]
+        previous = self._keeper and self._keeper.context
+        profile = (
+            previous.profile if previous and previous.program == program else profile_named(program.profile)
+        )
+        transcript = Transcript(calls, profile, self._max_steps)
+
+        async def settle() -> None:
+            await self._link.fetch_mail([], None)  # waits for a permit; the mail stays in the inbox
+            transcript.changed.set()
+
+        context = Context(
+            root=self._root,
+            link=self._link,
+            journal=journal,
+            program=program,
+            profile=profile,
+            warn=self._warn,
+            before_command=self._before_command,
+            toolset=toolset,
+            calls=calls,
+            transcript=transcript,
+            failure=asyncio.get_running_loop().create_future(),
+        )
+        context.hall = HallCalls(calls, transcript.open_call, settle)
+        return context
+
+    def _keeper_for(self, context: Context) -> Keeper:
+        if self._keeper is None:
+            self._keeper = Keeper(context, self._tasks)
+            if ignored := ", ".join(unsupported(context)):
+                self._warn(f"{context.title} makes its own model calls, so these have no effect: {ignored}")
+        else:  # the running program's parts hold the first context
+            vars(self._keeper.context).update(vars(context))
+        return self._keeper
+
+
+class AcpConversation(AcpRun, ConversationRun):
+    async def _answer(self, journal: Journal, toolset: Toolset, calls: ToolCallRunner) -> str:
+        if self._turn and self._turn.compacts:
+            return "An outside agent compacts its own conversation, when it needs to."
+        return await super()._answer(journal, toolset, calls)

@@ -1,18 +1,22 @@
 """The ACP connection to an outside program, and its one session."""
 
+import asyncio
 from typing import Any
 
+import anyio
 from acp import PROTOCOL_VERSION, RequestError
 from acp.connection import Connection
 
 from raider_worker import __version__
 from raider_worker.protocol.errors import RunError
+from raider_worker.runners.acp import permissions
 from raider_worker.runners.acp.context import Context
 from raider_worker.runners.acp.launch import Json
-from raider_worker.runners.acp.permissions import is_allowed
 from raider_worker.runners.acp.process import Program
+from raider_worker.runners.acp.usage import ReportedUsage
 
 _MAX_ID = 1000  # characters
+_CANCELLED = {"outcome": {"outcome": "cancelled"}}
 
 
 class Session:
@@ -22,7 +26,11 @@ class Session:
         self.opened: Json = {}
         self.is_new = True  # it has had no prompt, in this run or an earlier one
         self.preface = ""  # precedes the next prompt
+        self.has_left_mode = False
+        self.usage = ReportedUsage()
         self.program = program
+        self._in_turn = False
+        self._questions: set[anyio.CancelScope] = set()
         self._context = context
         self._connection = Connection(self._handle, program)
 
@@ -61,20 +69,85 @@ class Session:
             raise RunError("runner", f"{self._context.title} opened a session without a valid id")
         self.id, self.is_new = named, method == "session/new"
 
+    async def choose(self, category: str, wanted: str) -> list[str] | None:
+        """Sets the session's option of that category. If it lacks the value, returns those that it has."""
+        for option in _objects(self.opened.get("configOptions")):
+            if option.get("category") == category:
+                groups = _objects(option.get("options"))
+                choices = [one for group in groups for one in _objects(group.get("options")) or [group]]
+                values = [one["value"] for one in choices if isinstance(one.get("value"), str)]
+                if wanted not in values:
+                    return values
+                change = {"sessionId": self.id, "configId": option.get("id"), "value": wanted}
+                await self.request("session/set_config_option", change)
+                return None
+        return []
+
+    async def keep_asking(self) -> None:
+        if self.has_left_mode:
+            self.has_left_mode, mode = False, self._context.profile.asking_mode
+            self._context.warn(f"{self._context.title} left the mode in which it asks, and is put back")
+            await self.request("session/set_mode", {"sessionId": self.id, "modeId": mode})
+
+    def start_turn(self, prompt: list[Json]) -> asyncio.Future[Json]:
+        """A task of its own, so that a stop can still wait for the reply."""
+        self._in_turn, self.is_new = True, False
+        return asyncio.ensure_future(self.request("session/prompt", {"sessionId": self.id, "prompt": prompt}))
+
+    def end_turn(self) -> None:
+        """Its open requests for permission are answered as cancelled, and so is any before the next turn."""
+        self._in_turn = False
+        for scope in self._questions:
+            scope.cancel()
+
     async def _handle(self, method: str, params: Any, is_notification: bool) -> Json | None:
         """An update is handled without a pause, so updates keep their order and precede the turn's end."""
-        is_ours = bool(self.id) and isinstance(params, dict) and params.get("sessionId") == self.id
-        if is_notification:
-            if method == "session/update" and is_ours and isinstance(params.get("update"), dict):
-                self._context.transcript.apply(params["update"])
-            return None
-        if method != "session/request_permission":
+        fields = params if isinstance(params, dict) else {}
+        is_ours = bool(self.id) and fields.get("sessionId") == self.id
+        if not is_notification and method != "session/request_permission":
             raise RequestError.method_not_found(str(method)[:100])
-        if not (is_ours and isinstance(params.get("toolCall"), dict)):
+        if not is_notification and not (is_ours and isinstance(fields.get("toolCall"), dict)):
             raise RequestError.invalid_params()
-        call = self._context.transcript.track(params["toolCall"])
-        kind = "allow_once" if await is_allowed(self._context, call) else "reject_once"
-        for option in params.get("options") or ():
-            if option.get("kind") == kind:
-                return {"outcome": {"outcome": "selected", "optionId": option["optionId"]}}
-        return {"outcome": {"outcome": "cancelled"}}
+        try:
+            if not is_notification:
+                return await self._ask(fields)
+            if method == "session/update" and is_ours and isinstance(fields.get("update"), dict):
+                self._on_update(fields["update"])
+        except Exception as error:
+            self._context.fail(error)
+        return _CANCELLED
+
+    async def _ask(self, params: Json) -> Json:
+        context = self._context
+        if not self._in_turn or context.failure.done():
+            return _CANCELLED
+        with anyio.CancelScope() as scope:
+            self._questions.add(scope)
+            try:
+                call = context.transcript.track(params["toolCall"])
+                return await permissions.answer(context, call, params.get("options"))
+            finally:
+                self._questions.remove(scope)
+        return _CANCELLED
+
+    def _on_update(self, update: Json) -> None:
+        context = self._context
+        match update:
+            case {"sessionUpdate": "usage_update"}:
+                self.usage.update(update)
+            case {"sessionUpdate": "current_mode_update"}:
+                self._on_mode(update.get("currentModeId"))
+            case {"sessionUpdate": "config_option_update"}:
+                for option in _objects(update.get("configOptions")):
+                    if option.get("category") == "mode":
+                        self._on_mode(option.get("currentValue"))
+            case _ if self._in_turn and not context.failure.done():
+                context.transcript.apply(update)
+
+    def _on_mode(self, mode: object) -> None:
+        self.has_left_mode = self._context.profile.asking_mode not in (None, mode)
+        self._context.transcript.changed.set()
+
+
+def _objects(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

@@ -42,26 +42,20 @@ async def run_loop(
     history = journal.history
     fetched: list[str] = []
     steps = bad_steps = 0
-    last_steps = min(max(max_steps // 5, 1), _MAX_LAST_STEPS)
+    last_steps = last_steps_of(max_steps)
     await calls.recover()
-    while (mail := await _next_mail(link, inbox, fetched)) is not None:
+    while (mail := await next_mail(link, inbox, fetched)) is not None:
         fetched = [item.id for item in mail]
-        try:
-            await inbox.read(mail)
-        except RunError:
-            await link.fetch_mail(inbox.refused, None)  # acknowledge it, or it would fail every later run too
-            raise
+        await read_mail(link, inbox, mail)
         for item in mail:
             if item.overrides and item.id not in inbox.refused:
                 model.role = replace(model.role, model=item.overrides.model)
         if history.answer is not None:
             continue  # all the mail was blocked, or was read before a crash
-        if inbox.role.schema is not None and history.structured.rejections >= MAX_REJECTIONS:
-            cause = f"it gave no valid answer in {MAX_REJECTIONS} attempts. The last one:"
-            raise RunError("invalid_output", f"{cause}\n{history.structured.problem}")
+        check_rejections(inbox)
         check_repeats(link, journal, model.limits.max_repeats)
         if steps == max_steps:
-            raise RunError("max_iterations", f"it reached its limit of {max_steps:,} steps without finishing")
+            raise too_many_steps(max_steps)
         if steps and max_steps - steps == last_steps:
             notice = wrap_up_notice(f"{last_steps} of your {max_steps:,} steps, and the answer takes one")
             journal.write(MessageRecord(role="user", content=notice))
@@ -90,9 +84,36 @@ async def run_loop(
             journal.write(MessageRecord(role="user", content=_correction(completion)))
         if bad_steps == MAX_BAD_STEPS:
             raise _bad_steps_error(completion)
+    return final_answer(inbox)
+
+
+def last_steps_of(max_steps: int) -> int:
+    return min(max(max_steps // 5, 1), _MAX_LAST_STEPS)
+
+
+def too_many_steps(max_steps: int) -> RunError:
+    return RunError("max_iterations", f"it reached its limit of {max_steps:,} steps without finishing")
+
+
+async def read_mail(link: Link, inbox: Inbox, mail: list[Mail]) -> None:
+    try:
+        await inbox.read(mail)
+    except RunError:
+        await link.fetch_mail(inbox.refused, None)  # acknowledge it, or it would fail every later run too
+        raise
+
+
+def check_rejections(inbox: Inbox) -> None:
+    answers = inbox.journal.history.structured
+    if inbox.role.schema is not None and answers.rejections >= MAX_REJECTIONS:
+        cause = f"it gave no valid answer in {MAX_REJECTIONS} attempts. The last one:"
+        raise RunError("invalid_output", f"{cause}\n{answers.problem}")
+
+
+def final_answer(inbox: Inbox) -> str:
     if _lacks_structured_answer(inbox):  # its subagents ended without a report, so nothing woke it
         raise RunError("invalid_output", "it ended without giving a structured answer")
-    return history.answer or ""
+    return inbox.journal.history.answer or ""
 
 
 def _is_answer_too_long(completion: Completion) -> bool:
@@ -122,7 +143,7 @@ def _bad_steps_error(completion: Completion) -> RunError:
     )
 
 
-async def _next_mail(link: Link, inbox: Inbox, fetched: list[str]) -> list[Mail] | None:
+async def next_mail(link: Link, inbox: Inbox, fetched: list[str]) -> list[Mail] | None:
     """Reporting an answer ends the run, so it is reviewed first, unless more work is pending."""
     history, is_text = inbox.journal.history, _lacks_structured_answer(inbox)
     if history.answer is not None and (is_text or inbox.reviews_answers) and not await link.children():

@@ -177,7 +177,17 @@ class Run:
         return ModelCaller(link, journal, toolset.plugins, job.role, job.settings.limits, prompt, toolbox)
 
     async def _answer(self, journal: Journal, toolset: Toolset, calls: ToolCallRunner) -> str:
-        job = self._job
+        model = self._build_model_caller(journal, toolset, calls.toolbox)
+        inbox = self._build_inbox(journal, toolset)
+        return await run_loop(self._link, journal, inbox, model, calls, self._max_steps)
+
+    @property
+    def _max_steps(self) -> int:
+        limit = self._job.settings.limits.max_iterations
+        return min(limit, self._job.role.max_turns or limit)
+
+    def _build_inbox(self, journal: Journal, toolset: Toolset, *, reaches_instructions: bool = True) -> Inbox:
+        job, starts_session, self._session_started = self._job, not self._session_started, True
         notes = EnvironmentNotes(
             journal,
             job,
@@ -186,20 +196,9 @@ class Run:
             self._shell,
             toolset.tool_names,
             toolset.mcp.instructions(toolset.tool_names),
-            instructions=ReachedInstructions(self._root, job, self._warn),
+            instructions=ReachedInstructions(self._root, job, self._warn) if reaches_instructions else None,
             deliver_notice=partial(deliver_notice, self._root, job.session or job.agent_id),
         )
-        model = self._build_model_caller(journal, toolset, calls.toolbox)
-        inbox = self._build_inbox(journal, toolset, notes)
-        return await run_loop(self._link, journal, inbox, model, calls, self._max_steps)
-
-    @property
-    def _max_steps(self) -> int:
-        limit = self._job.settings.limits.max_iterations
-        return min(limit, self._job.role.max_turns or limit)
-
-    def _build_inbox(self, journal: Journal, toolset: Toolset, notes: EnvironmentNotes | None) -> Inbox:
-        job, starts_session, self._session_started = self._job, not self._session_started, True
         return Inbox(
             journal,
             job.role,
