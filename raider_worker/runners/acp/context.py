@@ -7,6 +7,7 @@ from pathlib import Path
 
 from raider_worker.protocol.messages import Assignment
 from raider_worker.protocol.runners import RunnerProgram
+from raider_worker.runners.acp.edits import ProgramEdits
 from raider_worker.runners.acp.hall_calls import HallCalls
 from raider_worker.runners.acp.profiles.base import Profile
 from raider_worker.runners.acp.transcript import Transcript
@@ -33,6 +34,9 @@ class Context:
     failure: asyncio.Future[Exception]
     hall: HallCalls = field(init=False)  # runs the calls to the tools that we serve
     commands_need_approval = False  # although it is in a sandbox
+
+    def __post_init__(self) -> None:
+        self.edits = ProgramEdits(self.root, self.job, self.warn)
 
     @property
     def job(self) -> Assignment:

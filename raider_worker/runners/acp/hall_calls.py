@@ -166,7 +166,9 @@ class HallCalls(anyio.AsyncContextManagerMixin):
         result = await self._runner.run_call(label, call.made)
         async with self._turnstile:
             self._check_rejections()
-            if self._open == 1:
+            if (
+                self._open == 1 and result.answer is None
+            ):  # a fetch may bring a notice, which undoes an answer
                 await self._settle()
             self._open -= 1
             self._turnstile.notify_all()

@@ -14,6 +14,7 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.shared.message import SessionMessage
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from raider_worker import __version__
@@ -83,7 +84,10 @@ async def serve_tools(loopback: Loopback, current: Callable[[], HallCalls]) -> A
 
     async with background() as tasks:
         await tasks.start(keep_sessions)
-        yield ToolServer(loopback.mount(f"/{HALL_SERVER}", app), loopback.token)
+        try:
+            yield ToolServer(loopback.mount(f"/{HALL_SERVER}", app), loopback.token)
+        finally:  # a program may still close its session as it exits
+            loopback.mount(f"/{HALL_SERVER}", Response(status_code=503))
 
 
 def _served_name(name: str) -> str:

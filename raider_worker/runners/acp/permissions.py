@@ -63,6 +63,7 @@ async def answer(context: Context, call: ProgramCall, options: object) -> Json:
         return _response(_option(options, "reject_once"))
     finally:
         current_call.reset(token)
+    context.edits.allowed(call.id, context.profile.actions(call))
     return _response(allow)
 
 
