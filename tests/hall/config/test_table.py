@@ -26,6 +26,7 @@ def test_a_setting_that_needs_trust_says_why():
 
 HALL_FILES = {
     "raiders.NAME.agent": "raiders: {a: {agent: Explore}}",
+    "raiders.NAME.runner": "raiders: {a: {runner: claude}}",
     "raiders.NAME.engine": "raiders: {a: {engine: openai}}",
     "raiders.NAME.model": "raiders: {a: {model: opus}}",
     "raiders.NAME.persona": "raiders: {a: {persona: terse}}",

@@ -53,8 +53,9 @@ def test_a_wait_is_over_once_text_arrives():
     assert rows(team)[0] == "⠋ raider writing 3.0s"
 
 
-def test_one_unknown_price_makes_the_total_unknown():
-    assert rows(team_of(used("L", None), used("L")))[-1].endswith("3.0k tokens · cost unknown")
+def test_one_unknown_price_makes_the_total_a_lower_bound():
+    assert rows(team_of(used("L", None)))[-1].endswith("tokens · cost unknown")
+    assert rows(team_of(used("L", None), used("L")))[-1].endswith("3.0k tokens · over $0.25")
 
 
 def test_a_large_team_shows_its_failed_and_working_agents_first():

@@ -35,6 +35,7 @@ def test_the_command_reports_without_a_key_and_writes_nothing(world):
         "skills": ["maps"],
         "model": "haiku",
         "engine": None,
+        "runner": None,
         "file": str(file),
     }
     assert report["skills"] == [{"name": "maps", "description": "Maps", "file": str(skill)}]
