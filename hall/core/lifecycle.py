@@ -10,6 +10,7 @@ from hall.core import (
     concurrency,
     goals,
     inboxes,
+    reported_spending,
     reports,
     run_branches,
     spending,
@@ -213,7 +214,8 @@ def _begin_run(hall: HallState, agent: Agent, *, resumed: bool) -> None:
     if agent.parent:
         if not agent.background:
             agent.parent.waits.add(Wait.SUBAGENT, agent.id)  # it is suspended once it makes the call
-        hall.publish(agent, reports.agent_started(agent, resumed=resumed))
+        started = reports.agent_started(agent, resumed=resumed)
+        hall.publish(agent, reported_spending.start(hall, agent, started))
     if not agent.has_process:
         concurrency.enqueue(hall, agent)
 

@@ -4,6 +4,7 @@ The Hall has not seen those calls and nobody bills them to a key, so they count 
 """
 
 import math
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -13,8 +14,10 @@ from hall.core.records import Agent
 from raider_worker.protocol import stream
 from raider_worker.protocol.conversation import Usage
 
+_Started = TypeVar("_Started", stream.RunStarted, stream.AgentStarted)
 
-def start(hall: HallState, agent: Agent, event: stream.RunStarted) -> stream.RunStarted:
+
+def start(hall: HallState, agent: Agent, event: _Started) -> _Started:
     """The agent's cost is unknown from now until its program reports one."""
     if not agent.role.logs_in or agent.is_workflow:
         return event

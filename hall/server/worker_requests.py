@@ -44,8 +44,6 @@ class WorkerRequests:
                 apply(events.MailPeeked(agent, message.acknowledged))
             case wire.ReportText():
                 apply(events.TextReported(agent, message.text))
-            case wire.ReportUsage():
-                apply(events.UsageRecorded(agent, message.model, message.usage, message.cost, ""))
             case wire.CallModel():
                 worker.tools = worker.tools if message.same_tools else message.request.tools
                 model_request = replace(message.request, tools=worker.tools)

@@ -109,7 +109,7 @@ class TreeState:
                 self._set_state(agent, "running", now)
                 agent.tools.clear()
                 agent.wait, agent.writing, agent.end_reason, agent.delivery = None, False, "", ""
-                if isinstance(event, stream.RunStarted) and event.logs_in and not agent.cost.reported:
+                if event.logs_in and not agent.cost.reported:
                     self._silent.add(agent)
                     agent.cost += Cost(is_partial=True)
             case stream.RunState():

@@ -5,7 +5,6 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from raider_worker.protocol.approvals import Request
-from raider_worker.protocol.conversation import Usage
 from raider_worker.protocol.mail import Mail
 from raider_worker.protocol.mcp import McpMethod
 from raider_worker.protocol.model import ModelRequest
@@ -109,14 +108,6 @@ class ReportText(Tagged):
     """An outside agent's latest message, for the report of a run that does not complete."""
 
     text: str
-
-
-class ReportUsage(Tagged):
-    """What an outside agent says that it has used, when its calls do not pass through the gateway."""
-
-    model: str
-    usage: Usage
-    cost: float | None
 
 
 class PostMail(Tagged):
@@ -319,7 +310,6 @@ WorkerMessage = (
     | FetchMail
     | PeekMail
     | ReportText
-    | ReportUsage
     | PostMail
     | ReportOutcome
     | ListChildren

@@ -96,6 +96,7 @@ class AgentStarted(Subagent, tag="agent.started"):
     resumed: bool
     runner: str = "raider"
     group: str = ""
+    logs_in: bool | UnsetType = UNSET
 
 
 class AgentFinished(Subagent, tag="agent.finished"):

@@ -64,7 +64,7 @@ class Link:
     async def peek_mail(self, acknowledged: list[str]) -> list[Mail]:
         return await self._channel.request(wire.PeekMail(acknowledged), list[Mail])
 
-    def report(self, report: wire.ReportText | wire.ReportUsage) -> None:
+    def report(self, report: wire.ReportText) -> None:
         self._channel.notify(report)
 
     async def next_turn(self, last: Outcome | None) -> wire.Turn | None:
