@@ -27,7 +27,7 @@ async def started(context: Context, prompt: str) -> AsyncIterator[Session]:
             program=context.program,
             directory=context.toolset.directory,
             scratch=Path(stack.enter_context(TemporaryDirectory(prefix="hall-runner-"))),
-            environment=dict(os.environ),
+            environment=os.environ | job.runner_env,
             prompt=prompt,
             model=job.role.model or None,
             effort=job.role.command_effort or job.role.effort,

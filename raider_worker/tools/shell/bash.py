@@ -123,8 +123,10 @@ class Shell:
     ) -> None:
         folders = [Path(root, folder) for folder in directories]
         self._workspace = Workspace(root, writable=folders, worktree=worktree)
-        self.bubblewrap = sandbox and Bubblewrap(
-            Path(root), sandbox, directories, workspace, worktree=worktree, read_only=read_only
+        self.bubblewrap = (
+            Bubblewrap(Path(root), sandbox, directories, workspace, worktree=worktree, read_only=read_only)
+            if sandbox
+            else None
         )
         self.temp = self.bubblewrap.temp if self.bubblewrap else None
         self.variables: dict[str, str] = {}  # hooks add these to every command
