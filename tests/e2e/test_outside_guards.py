@@ -33,7 +33,7 @@ def test_rules_hooks_and_the_worktree_decide_and_the_model_learns_why(world, out
     }
     world.write("../home/.claude/settings.json", json.dumps(settings))
     make_repository(world.root, {"kept": ""})
-    result = world.hall("run", "--json", "--runner", "scripted", "--deliver", "branch", "Try")
+    result = world.hall("run", "--json", "--runner", "scripted", "--deliver", "hold", "Try")
 
     denied = json.loads(result.stdout)["denied"]
     assert [call["by"] for call in denied] == ["rule", "hook", "noninteractive", "worktree"]
@@ -77,9 +77,9 @@ def test_the_sandbox_confines_the_program_itself_and_leaves_it_the_halls_tools(w
             return agent.hall("task_list")
 
         program = outside(play, http=False)
-        outcome = world.json(
-            "run", "--runner", "scripted", "--sandbox", "-o", f"sandbox_allow_write=[{program.folder}]", "Try"
-        )
+        with open(world.home / ".raider/config.yml", "a") as config:
+            config.write(f"sandbox_allow_write: [{program.folder}]\n")  # for the test's log
+        outcome = world.json("run", "--runner", "scripted", "--sandbox", "Try")
 
     [[written, read, connected]] = program.notes
     assert "Read-only" in written and "No such file" in read and "refused" in connected

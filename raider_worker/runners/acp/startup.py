@@ -13,12 +13,14 @@ from raider_worker.runners.acp.mcp_server import serve_tools
 from raider_worker.runners.acp.process import running
 from raider_worker.runners.acp.proxy import serve_model
 from raider_worker.runners.acp.resume import open_session
+from raider_worker.runners.acp.sandbox import SANDBOX_NOTE, confined
 from raider_worker.runners.acp.session import Session
 
 
 @asynccontextmanager
 async def started(context: Context, prompt: str) -> AsyncIterator[Session]:
     job, profile = context.job, context.profile
+    prompt += f"\n\n{SANDBOX_NOTE}" if job.settings.sandbox else ""
     async with AsyncExitStack() as stack:
         loopback = await stack.enter_async_context(serve_loopback())
         tools = await stack.enter_async_context(serve_tools(loopback, lambda: context.hall))
@@ -37,7 +39,8 @@ async def started(context: Context, prompt: str) -> AsyncIterator[Session]:
         launch = profile.launch(setup)
         for warning in launch.warnings:
             context.warn(warning)
-        program = await stack.enter_async_context(running(context, launch, idle_since=loopback.idle_since))
+        start = await stack.enter_async_context(confined(context, setup, loopback.url))
+        program = await stack.enter_async_context(running(context, launch, start, loopback.idle_since))
         session = Session(context, program)
         stack.push_async_callback(session.close)
         try:
