@@ -37,6 +37,7 @@ _NEVER_ALLOWED = {
     SWITCH_MODE: "only the user changes the mode or widens permissions",
     "agent": "its own subagents are outside the Hall's limits. Use the agent tool of the hall server",
 }
+_NOT_ONCE = Verdict("deny", "fence", "the program offers no way to allow it only once")
 _CANNOT_TELL = Opinion("ask", "the Hall cannot tell what this call does")
 
 
@@ -53,7 +54,7 @@ async def answer(context: Context, call: ProgramCall, options: object) -> Json:
     token = current_call.set(ours := context.transcript.begin(call))
     try:
         if allow is None:
-            await _refuse(toolset, actions[0], ours, "the program offers no way to allow it only once")
+            await _refuse(toolset, actions[0], ours, _NOT_ONCE)
         if len(actions) > 1:  # the user is not asked about one file of an edit that another rules out
             actions.sort(key=lambda action: _verdict(toolset, action).decision != "deny")
         for action in actions:
@@ -95,25 +96,26 @@ async def _require(toolset: Toolset, action: Action, call: Call) -> None:
     if refusal := _refusal(toolset, action):
         await _refuse(toolset, action, call, refusal)
     if (changed := await toolset.plugins.before_tool_call(tool, arguments)) is None:
-        await _refuse(toolset, action, call, "a plugin or hook has stopped it")
+        await _refuse(toolset, action, call, Verdict("deny", "hook", "a plugin or hook has stopped it"))
     opinion = await toolset.plugins.opinion(tool, arguments)
     # ACP can only allow a call or reject it, so the model is told of a change.
     before, after = (to_tool_input(*one, toolset.directory) for one in ((tool, arguments), changed))
     if (tool, before) != (changed[0], after) and not (opinion and opinion.decision == "deny"):
         instead = f"{claude_name(changed[0])} {clip(json.dumps(after, ensure_ascii=False))}"
-        await _refuse(toolset, action, call, f"a plugin or hook wants this call in its place: {instead}")
+        reason = f"a plugin or hook wants this call in its place: {instead}"
+        await _refuse(toolset, action, call, Verdict("deny", "hook", reason))
     if not _is_known(action) and "" not in patterns_for(tool, (rule.text for rule in gate.policy.allow)):
         opinion = strictest([opinion, _CANNOT_TELL])
     await gate.require(tool, arguments, call, action.effects, opinion=opinion)
 
 
-def _refusal(toolset: Toolset, action: Action) -> str:
+def _refusal(toolset: Toolset, action: Action) -> Verdict | None:
     """What our own loop ensures outside the gate: by the tools that it offers, and inside those tools."""
     tool, arguments = action.tool, action.arguments
     if tool in _NEVER_ALLOWED:
-        return _NEVER_ALLOWED[tool]
+        return Verdict("deny", "fence", _NEVER_ALLOWED[tool])
     if not toolset.may_use(tool, action.effects):
-        return f"{claude_name(tool)} is not among the tools of this agent"
+        return Verdict("deny", "fence", f"{claude_name(tool)} is not among the tools of this agent")
     try:
         if tool in WRITE_TOOLS:
             toolset.workspace.for_writing(string_argument(arguments, "path"))
@@ -121,24 +123,26 @@ def _refusal(toolset: Toolset, action: Action) -> str:
             key = "working_directory" if tool == "bash" else "path"
             toolset.workspace.for_reading(string_argument(arguments, key))
     except ToolError as error:
-        return str(error).removesuffix(".")
-    return ""
+        return Verdict(
+            "deny", "worktree" if toolset.job.worktree else "workspace", str(error).removesuffix(".")
+        )
+    return None
 
 
 def _verdict(toolset: Toolset, action: Action) -> Verdict:
     """Without hooks, and without asking."""
     if refusal := _refusal(toolset, action):
-        return Verdict("deny", "fence", refusal)
+        return refusal
     policy, worktree = toolset.gate.with_grants(), toolset.job.worktree
     return decide_permission(policy, action, toolset.directory, worktree=worktree, frozen=toolset.gate.frozen)
 
 
-async def _refuse(toolset: Toolset, action: Action, call: Call, reason: str) -> NoReturn:
+async def _refuse(toolset: Toolset, action: Action, call: Call, verdict: Verdict) -> NoReturn:
     """The Hall records the denial, for the run's summary."""
-    mode, verdict = toolset.gate.policy.mode, Verdict("deny", "fence", reason)
+    mode = toolset.gate.policy.mode
     await toolset.gate.consult(request_for(action, verdict, call.label, BUILT_IN, mode))
     advice = f" {ANSWER_WITH_PLAN}" if (action.tool, mode) == (SWITCH_MODE, "plan") else ""
-    raise ToolError(f"Permission to use {action.tool} was denied: {reason}.{advice}")
+    raise ToolError(f"Permission to use {action.tool} was denied: {verdict.reason}.{advice}")
 
 
 def _option(options: object, kind: str) -> str | None:

@@ -26,7 +26,7 @@ MAX_REPOSITORIES = 100
 _FRESH = (Path("/dev"), Path("/proc"))  # bwrap creates its own
 _MAY_HOLD_KEYS = (".raider/config.yml", ".raider.yml", ".raider-hall.yml", ".mcp.json")
 
-Access = Literal["write", "read", "hide", "temp"]
+Access = Literal["write", "read", "hide", "temp", "empty"]
 
 
 class ChosenPaths(NamedTuple):
@@ -43,7 +43,7 @@ class ProgramPaths(NamedTuple):
 
     writable: Sequence[Path] = ()
     settings: Sequence[Path] = ()  # readable even if they would be hidden, and never writable
-    private: Sequence[Path] = ()  # folders that the sandbox's /tmp replaces
+    private: Sequence[Path] = ()  # each is replaced by an empty folder in memory
     code: Sequence[Path] = ()
 
 
@@ -113,7 +113,7 @@ class Mounts:
             if self.access(path) != "write":
                 self.grant(path)
         self._rules |= dict.fromkeys(filter(self._exists, map(real_path, program.settings)), "read")
-        self._rules |= dict.fromkeys(filter(self._exists, map(real_path, program.private)), "temp")
+        self._rules |= dict.fromkeys(filter(self._exists, map(real_path, program.private)), "empty")
 
     def hidden_in(self, folder: Path) -> list[Path]:
         return [path for path, access in self._rules.items() if access == "hide" and within(path, [folder])]
@@ -136,6 +136,8 @@ class Mounts:
         for path, access in sorted((self._pins() | self._rules).items()):
             if access == "temp":
                 mounts += ["--bind", temp, path]
+            elif access == "empty":
+                mounts += ["--tmpfs", path]
             elif access != "hide":
                 with suppress(FileNotFoundError, NotADirectoryError):
                     pass_on(descriptor := _open_exactly(path))
