@@ -22,14 +22,20 @@ def hold(hall: HallState, agent: Agent, key: str, cause: WaitsFor) -> None:
 
 def release(hall: HallState, agent: Agent, key: str) -> None:
     """Replies once the call may start."""
+    if carry_on(hall, agent, key):
+        agent.replies[key] = None
+    elif not agent.stopping:
+        hall.reply(agent, key, None)
+
+
+def carry_on(hall: HallState, agent: Agent, key: str) -> bool:
+    """Ends a hold, also of a call that an outside program has given up. True if that queues the agent."""
     was_held = key in agent.holds
     drop(hall, agent, key)
     # With a permit, it could block the agents that its other calls wait for.
-    if was_held and not agent.waits.has(*CALLS, Wait.USER, Wait.MODEL):
-        agent.replies[key] = None
+    if is_free := was_held and not agent.waits.has(*CALLS, Wait.USER, Wait.MODEL):
         concurrency.enqueue(hall, agent)
-    elif not agent.stopping:
-        hall.reply(agent, key, None)
+    return is_free
 
 
 def drop(hall: HallState, agent: Agent, key: str) -> None:

@@ -73,6 +73,7 @@ class HallCore(HallState):
             case events.ReservationRequested():
                 spending.request(self, event)
             case events.ModelCallEnded():
+                held_calls.carry_on(self, event.agent, event.key)
                 spending.end(self, event.agent, event.key)
             case events.HallToolCalled():
                 hall_tools.invoke(self, event)

@@ -5,6 +5,7 @@ from contextlib import suppress
 import anyio
 from msgspec.structs import replace
 
+from hall.core.agent_states import Wait
 from hall.gateway.gateway import Gateway
 from hall.gateway.relayed_requests import RefusedRequestError, read_request
 from hall.protocol.model_calls import AttemptUsage, Report
@@ -53,6 +54,8 @@ class RelayedCalls:
 
     async def _relay(self, worker: Worker, open_call: "_OpenCall", http: HttpRequest) -> ReplyPiece:
         agent = worker.agent
+        if agent.waits.has(Wait.TURN):  # nothing can be reserved for it
+            return refusal(400, "this chat is idle, so no model is called until its next turn")
         try:
             relayed = read_request(agent.tree.settings.endpoints[agent.role.engine], http)
         except RefusedRequestError as error:

@@ -23,6 +23,7 @@ from hall.config.credentials import Credentials
 from hall.config.hall_file.reader import HallConfig
 from hall.config.parsers.endpoints import resolve_endpoint
 from hall.core import events
+from hall.core.agent_states import Wait
 from hall.gateway import health, retries, throttle
 from hall.gateway.engines import prices, streaming
 from hall.gateway.engines.sdk import load_sdk
@@ -463,3 +464,18 @@ async def test_a_detached_agent_waits_for_an_outage_whatever_mail_comes():
         over.set()
         assert (await call).is_success
     assert harness.failures == [] and harness.agent.waits_for is None
+
+
+async def test_an_agent_runs_again_once_its_program_gives_up_a_call_that_waits():
+    async with with_model(Reply("credit balance is too low", status=400), attached=False) as harness:
+        async with background(harness.post):
+            await until(lambda: harness.agent.state == "waiting")
+        await until(lambda: not harness.agent.waits_for)
+        assert harness.agent.state == "running"
+
+
+async def test_no_call_is_made_or_left_waiting_while_a_chat_is_idle():
+    async with with_model(limits=Limits(budget_usd=5)) as harness:
+        harness.agent.waits.add(Wait.TURN)
+        assert "this chat is idle" in (await harness.post()).text
+    assert harness.server.requests == harness.failures == []
