@@ -11,6 +11,7 @@ from raider_worker.runners.acp.edits import ProgramEdits
 from raider_worker.runners.acp.hall_calls import HallCalls
 from raider_worker.runners.acp.profiles.base import Profile
 from raider_worker.runners.acp.transcript import Transcript
+from raider_worker.runners.raider.metered_link import MeteredLink
 from raider_worker.runners.raider.tool_calls import ToolCallRunner
 from raider_worker.runners.raider.toolset import Toolset
 from raider_worker.sessions.journal import Journal
@@ -19,7 +20,7 @@ from raider_worker.transport.link import Link
 
 @dataclass
 class Context:
-    """Lasts as long as the worker. Each turn of a chat replaces the last five fields, so keep no copy."""
+    """Lasts as long as the worker. Each turn of a chat replaces its fields, so keep no copy of one."""
 
     root: Path
     link: Link
@@ -30,6 +31,7 @@ class Context:
     before_command: Callable[[], None]  # to be called before a process is started
     toolset: Toolset  # with the gate, the plugins and hooks, the shell and the working directory
     calls: ToolCallRunner  # with the toolbox of all the tools that our own loop would have
+    meter: MeteredLink  # counts model calls for the journal
     transcript: Transcript
     failure: asyncio.Future[Exception]
     hall: HallCalls = field(init=False)  # runs the calls to the tools that we serve

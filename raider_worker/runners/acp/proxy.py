@@ -22,7 +22,7 @@ _ENCODINGS = ("identity", "gzip", "deflate", "zstd")
 
 
 def serve_model(context: Context, loopback: Loopback) -> ModelAccess:
-    loopback.mount_fallback(ModelProxy(context.link, context.fail))
+    loopback.mount_fallback(ModelProxy(context.link, context.fail, lambda *call: context.meter.count(*call)))
     return ModelAccess(loopback.url, loopback.token)
 
 

@@ -69,6 +69,7 @@ class AcpRun(Run):
             before_command=self._before_command,
             toolset=toolset,
             calls=calls,
+            meter=self._model_link,
             transcript=transcript,
             failure=asyncio.get_running_loop().create_future(),
         )

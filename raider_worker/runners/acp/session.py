@@ -11,6 +11,7 @@ from raider_worker import __version__
 from raider_worker.protocol.errors import RunError
 from raider_worker.runners.acp import permissions
 from raider_worker.runners.acp.context import Context
+from raider_worker.runners.acp.failures import quoted
 from raider_worker.runners.acp.launch import Json
 from raider_worker.runners.acp.process import Program
 from raider_worker.runners.acp.usage import ReportedUsage
@@ -69,19 +70,23 @@ class Session:
             raise RunError("runner", f"{self._context.title} opened a session without a valid id")
         self.id, self.is_new = named, method == "session/new"
 
-    async def choose(self, category: str, wanted: str) -> list[str] | None:
-        """Sets the session's option of that category. If it lacks the value, returns those that it has."""
-        for option in _objects(self.opened.get("configOptions")):
-            if option.get("category") == category:
-                groups = _objects(option.get("options"))
-                choices = [one for group in groups for one in _objects(group.get("options")) or [group]]
-                values = [one["value"] for one in choices if isinstance(one.get("value"), str)]
-                if wanted not in values:
-                    return values
-                change = {"sessionId": self.id, "configId": option.get("id"), "value": wanted}
-                await self.request("session/set_config_option", change)
-                return None
-        return []
+    async def choose(self, category: str, wanted: str | None, what: str) -> None:
+        """Sets the session's option of that category, or warns that it has no such value."""
+        if not wanted:
+            return
+        options = _objects(self.opened.get("configOptions"))
+        option = next((one for one in options if one.get("category") == category), {})
+        groups = _objects(option.get("options"))
+        values = [
+            str(one.get("value")) for group in groups for one in _objects(group.get("options")) or [group]
+        ]
+        if wanted in values:
+            change = {"sessionId": self.id, "configId": option.get("id"), "value": wanted}
+            self.opened |= await self.request("session/set_config_option", change)
+        else:
+            offered = quoted(self._context, ", ".join(values))
+            why = f"it offers only {offered}" if offered else "it offers no choice"
+            self._context.warn(f"{self._context.title} uses its own {what} in place of {wanted}: {why}")
 
     async def keep_asking(self) -> None:
         if self.has_left_mode:

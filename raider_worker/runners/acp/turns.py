@@ -146,7 +146,7 @@ class Turns:
             reply.cancel()
             self.keeper.release()
         self._transcript.speech.show_all()
-        session.usage.publish(self.context.link, self.context.job, reply.result() if has_replied else {})
+        session.usage.publish(self.context, reply.result() if has_replied else {})
 
     def _check_stop_reason(self, reply: Json) -> None:
         stop = str(reply.get("stopReason"))
@@ -163,7 +163,10 @@ class Turns:
             check_repeats(context.link, context.journal, context.job.settings.limits.max_repeats)
             if len(self._history.messages) > known and not self._is_steerable:
                 await session.cancel()  # the warning becomes its next prompt
-        if self._is_steerable and not (self._history.open_calls and context.profile.steering_stops_calls):
+        would_disturb = self._history.structured.accepted or (
+            self._history.open_calls and context.profile.steering_stops_calls
+        )
+        if self._is_steerable and not would_disturb:
             if mail := await context.link.peek_mail(self._fetched):
                 await self._read(mail)
             else:
@@ -207,6 +210,7 @@ class Turns:
         step: list[Finished] = []
         while finished:
             step.append(one := finished.popleft())
+            self.context.edits.ended(one.call.id)
             if not one.result.is_error:
                 permissions.warn_if_unasked(self.context, one.call)
             await self._after_call(one)

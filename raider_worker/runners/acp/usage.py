@@ -1,9 +1,11 @@
 """Passes on what an outside program reports of its context, tokens and cost."""
 
+from msgspec.structs import asdict
+
 from raider_worker.protocol import stream
-from raider_worker.protocol.messages import Assignment
+from raider_worker.protocol.conversation import Usage
+from raider_worker.runners.acp.context import Context
 from raider_worker.runners.acp.launch import Json
-from raider_worker.transport.link import Link
 
 _LARGEST = 10**12
 
@@ -23,19 +25,25 @@ class ReportedUsage:
             case {"currency": "USD", "amount": int(amount) | float(amount)} if 0 <= amount < _LARGEST:
                 self._cost = max(amount, self._cost or 0.0)
 
-    def publish(self, link: Link, job: Assignment, reply: Json) -> None:
+    def publish(self, context: Context, reply: Json) -> None:
         """At the end of a turn. The gateway has already counted the calls of a program that uses a key."""
-        used = reply["usage"] if isinstance(reply.get("usage"), dict) else {}
-        cost = None if self._cost is None else self._cost - self._published_cost
-        if (used or cost) and not job.settings.runners[job.role.runner].uses_key:
+        if not context.program.uses_key:
+            cost = None if self._cost is None else self._cost - self._published_cost
             self._published_cost = self._cost or 0.0
-            fields = ("totalTokens", "inputTokens", "outputTokens", "cachedReadTokens", "cachedWriteTokens")
-            total, given, output, read, written = (_count(used.get(field)) for field in fields)
-            given = max(total - output, given, read + written)  # ours includes the cached tokens
-            model = job.role.model or job.role.runner
-            link.emit(stream.ModelUsage("chat", model, given, output, read, written, cost))
-        if self._context and job.parent is None:
-            link.emit(self._context)
+            model, usage = context.job.role.model or context.job.role.runner, _tokens(reply.get("usage"))
+            context.meter.count(model, usage, cost)
+            if usage.tokens or cost:
+                context.link.emit(stream.ModelUsage("chat", model, **asdict(usage), cost_usd=cost))
+        if self._context and context.job.parent is None:
+            context.link.emit(self._context)
+
+
+def _tokens(used: object) -> Usage:
+    fields = ("totalTokens", "inputTokens", "outputTokens", "cachedReadTokens", "cachedWriteTokens")
+    total, given, output, read, written = (_count(isinstance(used, dict) and used.get(one)) for one in fields)
+    return Usage(
+        max(total - output, given, read + written), output, read, written
+    )  # input includes the cache
 
 
 def _count(value: object) -> int:
