@@ -30,13 +30,13 @@ _GIT_HOOK = re.compile(
     r"/(?:pre-(?:commit|merge-commit|push|rebase|auto-gc)|(?:prepare-)?commit-msg|reference-transaction"
     r"|post-(?:commit|checkout|merge|rewrite|index-change))$"
 )
-# Editors, shells and package managers run what these say. Claude Code protects the same names.
+# Editors, shells, package managers and outside agents run what these say. Claude Code protects most of them.
 _TOOL_CONFIG = re.compile(
     r"/(?:\.(?:config/git|vscode|idea|husky|cargo|devcontainer(?:\.json)?|yarn|mvn|gitconfig|gitmodules|profile"
     r"|bashrc|bash_(?:profile|login|aliases|logout)|zshrc|zprofile|zshenv|zlogin|zlogout|envrc|ripgreprc"
     r"|npmrc|yarnrc(?:\.yml)?|pnp\.cjs|pnp\.loader\.mjs|pnpmfile\.cjs|bazel(?:rc|version|iskrc)|claude\.json"
     r"|pre-commit-config\.yaml)|\.?bunfig\.toml|\.?lefthook\.ya?ml|(?:gradle|maven)-wrapper\.properties"
-    r"|pyrightconfig\.json)(?:/|$)"
+    r"|pyrightconfig\.json|\.codex|\.gemini|\.opencode|opencode\.jsonc?)(?:/|$)"
 )
 
 

@@ -36,7 +36,7 @@ class Agent:
         )
         self.reply, self.requests, self.refusals, self.warnings = reply, [], [], []
         self.profile, self.title, self.commands_need_approval = Profile(), "it", False
-        self.warn = self.warnings.append
+        self.warn, self.edits = self.warnings.append, SimpleNamespace(allowed=lambda *_: None)
         self.toolset = Toolset(
             root,
             self.job,
@@ -124,6 +124,12 @@ async def test_rules_and_bounds_cover_every_part_and_every_path(root):
         assert len(agent.requests) == 1, denied
     assert "the rule Bash(rm:*) from the test denies it" in agent.refusals[0]
     assert await agent.verdict(patch("a", "b")) == "ask" and "+new" in agent.requests[0].detail
+
+
+async def test_the_settings_of_outside_programs_are_not_edited_unasked(root):
+    agent = Agent(root, "acceptEdits")
+    for path in ".codex/config.toml", "app/.gemini/settings.json", ".opencode/plugin/a.js", "opencode.jsonc":
+        assert await agent.verdict(patch(path)) == "ask", path
 
 
 async def test_a_call_that_cannot_be_mapped_needs_approval_or_a_rule_with_its_name(root):
