@@ -23,7 +23,7 @@ from hall.gateway.model_checks import check_model
 from hall.protocol.requests import GetRaiders, Submit
 from hall.workspace.lock import is_locked
 from raider_worker.plugins.loading import find_plugins
-from raider_worker.prompt.runner_choice import check_runner, payment_note
+from raider_worker.prompt.runner_choice import check_runner, runner_notes
 from raider_worker.prompt.slash_commands import apply_command
 from raider_worker.prompt.workflows import trusted_sources
 from raider_worker.protocol.conversation import well_formed
@@ -177,12 +177,13 @@ def _prepare(
     find_plugins(request.root, settings.plugins)
     if settings.sandbox:
         check_sandbox(request.root, settings.sandbox, settings.policy.directories)
-    check_runner(usual, settings, variables_of(plan.caller).get("PATH"))
+    path = variables_of(plan.caller).get("PATH")
+    check_runner(usual, settings, path)
     credentials = resolve_credentials(settings, plan.caller, usual.keyed_engines)
-    for note in (
-        [payment_note(usual, settings)] if usual.is_outside else fallback_problems(settings, credentials)
-    ):
+    for note in runner_notes(usual, settings, plan.catalogue.agents.values(), path):
         warn(note)
+    for problem in () if usual.is_outside else fallback_problems(settings, credentials):
+        warn(problem)
     url = settings.endpoints[usual.engine].url
     if url and (warning := route_warning(url, variables_of(plan.caller))):
         warn(warning)

@@ -57,6 +57,9 @@ class Resolver:
             engines.insert(0, self._engine_of_runner(default_engine(config, variables)))
             self._entries.insert(0, engines[0])
         self.engine: str = [entry.value for entry in engines if not entry.withheld][-1].lower()
+        program = self.runners.get(self.runner)
+        if self.engine == "script" and program and program.profile and not self.given_runner():
+            self.runner = OWN_RUNNER  # a scripted run stays offline
         # Running on another engine instead would not be what the project intends.
         self.untrusted_engine = engines[-1] if engines[-1].withheld else None
 

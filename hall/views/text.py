@@ -90,6 +90,12 @@ def describe_cost(cost: Cost, unknown: str = "cost unknown") -> str:
     return f"{text} ({part}reported)"
 
 
+def describe_spend(tokens: int, cost: Cost) -> list[str]:
+    """Leaves out a count of zero that only means that an outside program has reported none."""
+    counts = [f"{format_tokens(tokens)} tokens"] if tokens or cost.usd == 0 else []
+    return [*counts, describe_cost(cost)]
+
+
 def cost_cell(cost: Cost, unknown: str = "$?") -> str:
     """For a narrow column: `~` marks a cost with a reported part, and `+` one with an unknown part."""
     if cost.is_partial and not cost.known:

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from briefing import AgentDefinition, nearest
 from raider_worker.protocol.errors import ConfigError
@@ -89,10 +89,30 @@ def check_runner(role: Role, settings: Settings, path: str | None) -> None:
         raise ConfigError(f"the runner {name} cannot start: {cause}")
 
 
-def payment_note(role: Role, settings: Settings) -> str:
+def runner_notes(
+    lead: Role, settings: Settings, definitions: Iterable[AgentDefinition], path: str | None
+) -> Iterator[str]:
+    """What a user should know of a team's outside agents before its run starts."""
+    if lead.is_outside:
+        yield payment_note(lead.working_runner, settings)
+        if settings.fallback_models:
+            yield "fallback_models has no effect on an outside agent"
+    asking = {one.runner.lower(): one.name for one in definitions if one.runner}
+    for runner, agent in asking.items() if settings.engine != "script" else ():
+        if runner in (OWN_RUNNER, lead.working_runner):
+            continue
+        if cause := runner_name_error(runner, settings.runners) or why_unusable(
+            settings.runners[runner], path
+        ):
+            yield f"the agent {agent} cannot start: {cause}"
+        elif settings.limits.budget_usd is not None and not settings.runners[runner].uses_key:
+            yield payment_note(runner, settings)
+
+
+def payment_note(runner: str, settings: Settings) -> str:
     """Says who pays for an outside agent's model calls, and which limits hold."""
-    program = settings.runners[role.working_runner]
-    name = program.title or role.working_runner
+    program = settings.runners[runner]
+    name = program.title or runner
     if program.uses_key:
         return f"{name} uses your API key for {program.engine} through the Hall, so budgets hold"
     return (

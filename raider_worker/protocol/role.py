@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from raider_worker.protocol.hooks import Hook
 from raider_worker.protocol.instructions import InstructionOptions
 from raider_worker.protocol.policy import Mode, Rule
-from raider_worker.protocol.runners import OWN_RUNNER, is_outside
-from raider_worker.protocol.runners import WORKFLOW_RUNNER as WORKFLOW_RUNNER
+from raider_worker.protocol.runners import OWN_RUNNER, WORKFLOW_RUNNER, is_outside
 from raider_worker.protocol.tool_names import ToolChoice
 
 ListingEntry = tuple[str, str]  # a name and its description

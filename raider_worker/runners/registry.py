@@ -6,7 +6,7 @@ from typing import Protocol
 
 from raider_worker.protocol.messages import Assignment, Stop
 from raider_worker.protocol.outcome import Outcome
-from raider_worker.protocol.role import WORKFLOW_RUNNER
+from raider_worker.protocol.runners import WORKFLOW_RUNNER
 from raider_worker.runners.raider.conversation_run import ConversationRun
 from raider_worker.runners.raider.run import Run
 from raider_worker.transport.link import Link

@@ -196,7 +196,7 @@ class HallTools:
             check_runner(role, job.settings, os.environ.get("PATH"))
             self._checked_runners.add(runner)
             if role.logs_in:
-                warn(payment_note(role, job.settings))
+                warn(payment_note(runner, job.settings))
         return redact_all(role, job.fingerprints)
 
 

@@ -6,8 +6,6 @@ from tests.support.plays import define
 def test_a_team_without_a_key_shows_what_its_programs_report(world, outside):
     def lead(agent):
         agent.report_usage(usd=0.25)
-        if "alone" in agent.prompt:
-            return "Done."
         agent.report_usage(usd=0.5)
         return agent.hall("agent", subagent_type="quiet", description="Help", prompt="Help.")
 
@@ -30,5 +28,4 @@ def test_a_team_without_a_key_shows_what_its_programs_report(world, outside):
     report = world.json("report")
     assert (report["cost_usd"], report["known_cost_usd"], report["reported_cost_usd"]) == (None, 0.5, 0.5)
     assert "over $0.50 (reported), with no cost reported by 1 outside agent" in world.hall("report").stdout
-
-    assert world.json("run", "--continue", "Work alone.")["agents"][0]["runner"] == "scripted"
+    assert world.json("top")["trees"][0]["known_cost_usd"] == 0.5

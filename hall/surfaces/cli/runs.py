@@ -60,7 +60,7 @@ def demo(
     from hall.surfaces.terminal.base import write_stderr
 
     flags = arguments.flags | {"agent": example.LEAD, "until": arguments.flags.get("until") or example.UNTIL}
-    if not live and any(map(flags.get, ("engine", "model", "api_key"))):
+    if not live and any(map(flags.get, ("engine", "model", "api_key", "runner"))):
         raise UsageError("the demo plays a script; add --live to use a model")
     if flags.get("deliver") or flags.get("issue"):
         raise UsageError("the demo merges into its own scratch repository; leave out --deliver and --issue")

@@ -61,6 +61,9 @@ def add_raider(
     model: Annotated[
         str | None, Option("--model", "-m", metavar="ID", help="Its model id, or a tier such as sonnet.")
     ] = None,
+    runner: Annotated[
+        str | None, Option(metavar="NAME", help="The outside agent that plays it, such as claude.")
+    ] = None,
     root: Root = HERE,
 ) -> None:
     """Add a raider (a named agent setup) to .raider-hall.yml."""
@@ -68,7 +71,7 @@ def add_raider(
     from hall.surfaces.commands.setup import hall_file_edits
     from hall.surfaces.terminal.report import write
 
-    fields = hall_file_edits.add_raider(root, name, agent=agent, engine=engine, model=model)
+    fields = hall_file_edits.add_raider(root, name, agent=agent, engine=engine, model=model, runner=runner)
     details = ", ".join(f"{key} {value}" for key, value in fields.items())
     write(f"Added {name}{f' ({details})' if details else ''} to {root / FILE}.")
     if name.startswith("1"):

@@ -113,8 +113,7 @@ def _closing_line(document: stream.RunFinished) -> str:
     parts = [
         f"{status} {'in' if status == 'completed' else 'after'} {text.format_duration(document.elapsed)}",
         counted(len(document.agents), "agent"),
-        f"{text.format_tokens(metrics.usage.tokens)} tokens",
-        text.describe_cost(Cost.of(metrics)),
+        *text.describe_spend(metrics.usage.tokens, Cost.of(metrics)),
     ]
     if context := document.context:
         parts.append(f"context {100 * context.tokens // context.size}% of {text.format_tokens(context.size)}")

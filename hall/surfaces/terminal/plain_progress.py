@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from hall.surfaces.terminal.base import write_stderr
 from hall.views.summary import describe_event
-from hall.views.text import describe_cost, format_duration, format_tokens, name_affixes, one_line
+from hall.views.text import describe_spend, format_duration, name_affixes, one_line
 from hall.views.tree_state import Agent, NameOf, TreeState
 from raider_worker.protocol import stream
 
@@ -68,7 +68,7 @@ class PlainProgress:
             case stream.MergeFinished():
                 self._merge_results.add(event.message[:_WIDTH])
             case stream.AgentFinished():
-                spent = f"{format_tokens(agent.tokens)} tokens, {describe_cost(agent.cost)}"
+                spent = ", ".join(describe_spend(agent.tokens, agent.cost))
                 end = f"{event.status} ({format_duration(event.elapsed)}, {spent})"
                 return f"{end}: {agent.end_reason}" if agent.end_reason else end
         return describe_event(event)

@@ -8,8 +8,9 @@ import pytest
 
 from hall.config.flags import Flags
 from hall.config.hall_file.reader import read_hall_config
-from hall.config.plan import plan_spawn
+from hall.config.plan import plan_lead, plan_spawn
 from hall.surfaces.commands.doctor import run_doctor
+from hall.surfaces.commands.setup.hall_file_edits import add_raider
 from raider_worker.protocol.errors import ConfigError
 from tests.hall.config.test_claude_settings import HAIKU, setup  # noqa: F401
 from tests.hall.config.test_default_model import child
@@ -105,8 +106,33 @@ def test_a_flag_overrides_a_raider_then_a_definition_then_the_config(setup, inst
 
 def test_a_scripted_run_starts_no_vendors_program(setup):
     define(setup.world, "coder", runner="codex")
-    rules = setup.world.write("rules.yml", "rules: [{steps: [{say: Done.}]}]")
-    assert setup.run(agent="coder", engine="script", options={"rules_file": str(rules)}).runner == "raider"
+    home_config(setup, "runner: claude")
+    rules = setup.world.write("rules.yml", "rules: [{say: Done.}]")
+    for agent in ("coder", "Plan"):
+        assert setup.run(agent=agent, engine="script", options={"rules_file": str(rules)}).runner == "raider"
+
+
+def test_a_run_says_which_of_its_agents_cannot_start_or_escape_its_budget(setup, install):
+    install("opencode")
+    define(setup.world, "coder", runner="codex")
+    define(setup.world, "tester", runner="opencode")
+    setup.run(budget=1)
+    missing, uncapped = setup.warnings
+    assert missing.startswith("the agent coder cannot start: codex-acp is not on the PATH")
+    assert uncapped.startswith("opencode uses its own login")
+
+
+def test_a_continued_session_keeps_its_runner(setup, install):
+    install("gemini")
+    setup.run(runner="gemini")
+    flags = Flags(guards=setup.submit.settings.guards)
+    assert plan_lead(setup.world.root, flags, None, print).role(print).runner == "gemini"
+
+
+def test_a_raider_is_added_with_a_runner_that_exists(setup):
+    assert add_raider(setup.world.root, "night", runner="Codex") == {"runner": "codex"}
+    with pytest.raises(ConfigError, match="did you mean codex"):
+        add_raider(setup.world.root, "day", runner="codx")
 
 
 def test_a_projects_runner_needs_trust_for_its_command_and_its_script(setup, install):

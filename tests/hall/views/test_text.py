@@ -4,7 +4,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hall.views.text import format_cost, format_duration, format_tokens, one_line, printable
+from hall.views.text import (
+    cost_cell,
+    describe_cost,
+    format_cost,
+    format_duration,
+    format_tokens,
+    one_line,
+    printable,
+)
+from raider_worker.protocol.cost import Cost
 
 
 def test_control_sequences_are_spelled_out_while_lines_and_tabs_stay():
@@ -45,3 +54,18 @@ def test_one_line_holds_no_control_character(text, width):
 )
 def test_figures_are_short_and_round_into_the_next_unit(formatter, shown):
     assert {value: formatter(value) for value in shown} == shown
+
+
+@pytest.mark.parametrize(
+    ("cost", "words", "cell"),
+    [
+        (Cost(0.8), "$0.80", "$0.80"),
+        (Cost(0.5, 0.5), "$0.50 (reported)", "~$0.50"),
+        (Cost(0.3) + Cost(0.5, 0.5), "$0.80 ($0.50 reported)", "~$0.80"),
+        (Cost(0.8) + Cost(is_partial=True), "over $0.80", "$0.80+"),
+        (Cost(is_partial=True), "cost unknown", "$?"),
+    ],
+)
+def test_a_cost_says_which_part_is_reported_or_unknown(cost, words, cell):
+    stored = Cost.from_json(cost.as_json())
+    assert (describe_cost(stored), cost_cell(stored)) == (words, cell)

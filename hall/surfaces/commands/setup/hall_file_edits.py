@@ -12,8 +12,11 @@ from briefing.yamltext import Value, load_yaml
 from hall.config.atomic_files import locked_for_writing, write_atomically
 from hall.config.hall_file.reader import FILE, read_hall_config
 from hall.config.parsers.values import engine_name_error
+from hall.config.runners import runners_of
+from hall.config.sources.loader import load_config
 from hall.surfaces.commands.setup.workspace_checks import agent_error, same_named_agent, workspace_catalogue
 from hall.surfaces.commands.setup.yaml_splice import add_entry
+from raider_worker.prompt.runner_choice import runner_name_error
 from raider_worker.protocol.errors import ConfigError, RaiderError, UsageError
 
 TEMPLATE = """\
@@ -36,6 +39,7 @@ cancel_grace: 2
 #     agent: Explore     # an agent definition; every key is optional
 #     engine: anthropic  # default: the definition's, else the first with a key
 #     model: sonnet      # an id or a tier
+#     runner: claude     # an outside agent; `hall doctor` lists them
 #     persona: polite    # a pack; `packs: [git-guru]` switches on more
 #     allow: ["Bash(pytest:*)"]  # without asking; this and `permission_mode` need `hall trust`
 #     approvals: wait    # for `hall approve`, where other calls would be refused
@@ -55,10 +59,16 @@ def create_config(root: Path) -> None:
 
 
 def add_raider(
-    root: Path, name: str, *, agent: str | None = None, engine: str | None = None, model: str | None = None
+    root: Path,
+    name: str,
+    *,
+    agent: str | None = None,
+    engine: str | None = None,
+    model: str | None = None,
+    runner: str | None = None,
 ) -> dict[str, str]:
     """Adds the entry, and returns its fields."""
-    fields = _fields(root, name, agent, engine, model)
+    fields = _fields(root, name, agent, engine, model, runner)
     with locked_for_writing(root / FILE) as file:
         if name in read_hall_config(root).raiders:
             raise RaiderError(f"the raider '{name}' is already in {root / FILE}; edit it there")
@@ -72,7 +82,7 @@ def add_raider(
 
 
 def _fields(
-    root: Path, name: str, agent: str | None, engine: str | None, model: str | None
+    root: Path, name: str, agent: str | None, engine: str | None, model: str | None, runner: str | None
 ) -> dict[str, str]:
     if not _NAME.fullmatch(name):
         raise UsageError(
@@ -86,8 +96,13 @@ def _fields(
         raise UsageError(f"{reason} `hall doctor` lists the agents.")
     if reason := engine_name_error(engine):
         raise ConfigError(reason)
+    runner = runner and runner.lower()
+    if runner and (
+        reason := runner_name_error(runner, runners_of(load_config(root, Path.home()), os.environ))
+    ):
+        raise ConfigError(reason)
     agent = agent or same_named_agent(name, catalogue)
-    given = {"agent": agent, "engine": engine and engine.lower(), "model": model}
+    given = {"agent": agent, "engine": engine and engine.lower(), "model": model, "runner": runner}
     return {key: value.strip() for key, value in given.items() if value}
 
 

@@ -18,7 +18,7 @@ def test_init_then_add_raider_gives_a_file_that_doctor_passes(world):
     report = world.json("doctor", env={"OPENAI_API_KEY": "a-key"})
     assert report["raiders"] == [
         {"name": "1bjorn", "agent": "Plan", "engine": "openai", "model": "x", "persona": None, "packs": []}
-        | {"deliver": None}
+        | {"deliver": None, "runner": None}
     ]
     assert report["problems"] == []
 
