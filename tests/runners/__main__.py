@@ -11,8 +11,8 @@ from tests.runners.programs import NAMES, program_named
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "raider-hall-ci", "runners")
 OLDEST_NODE = 22
-# Loopback is the only network in there, and every process ends with the run.
-ISOLATED = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--unshare-pid", "--proc", "/proc"]
+# Loopback is the only network in there.
+ISOLATED = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
 
 
 def check_machine():
@@ -57,7 +57,7 @@ def main():
     with tempfile.TemporaryDirectory(prefix="runners-") as home:
         programs = f"{modules / '.bin'}:{Path(shutil.which('node')).parent}"
         env = {"PATH": os.environ["PATH"], "HOME": home, "LANG": "C.UTF-8", "RAIDER_TESTS_PROGRAMS": programs}
-        command = [*ISOLATED, "--die-with-parent", *pytest, "-v", "--tb=short", *for_pytest]
+        command = [*ISOLATED, *pytest, "-v", "--tb=short", *for_pytest]
         return subprocess.run(command, env=env).returncode
 
 

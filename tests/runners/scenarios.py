@@ -13,7 +13,7 @@ from tests.support.model import Reply
 from tests.support.plays import all_gone, define, events_of, of_type
 from tests.support.world import eventually
 
-NO_RM = "-o", "permissions.deny=[Bash(rm *)]"
+NO_RM = "-o", "permissions.deny=Bash(rm *)"
 SKILL = {".claude/skills/style/SKILL.md": "---\nname: style\ndescription: The style\n---\nSTYLE-RULES\n"}
 
 
@@ -186,6 +186,9 @@ def test_it_resumes_its_session_after_kill_9(world, stage, program, victim):
     go.set()
     if victim == "hall":
         start_daemon(world)
+    else:
+        until(world, lead, "failed")
+        world.hall("resume", lead)
 
     assert until(world, lead, "completed").outcome.response == "Finished."
     assert (world.root / "marks").read_text() == "once\n"
