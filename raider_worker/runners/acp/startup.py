@@ -49,6 +49,8 @@ async def started(context: Context, prompt: str) -> AsyncIterator[Session]:
             servers = [tools.entry(http=session.offers("mcpCapabilities", "http"))]
             params = {"cwd": str(setup.directory), "mcpServers": servers, **launch.session}
             await open_session(context, session, params)
+            await session.choose("model", None if launch.has_model else setup.model, "model")
+            await session.choose("thought_level", setup.effort, "effort")
             await profile.prepare(session, setup)
         except Exception as error:
             raise await program.explain(error) from None
