@@ -32,18 +32,18 @@ def test_a_lead_has_the_halls_tools_and_an_author_gets_back_its_conflict_and_fai
             agent.run(f"echo lead > file; {COMMIT}")
             agent.note({"merge": agent.hall("hall_merge", id="smith")})
         elif "not-done" in agent.prompt:
-            agent.run("touch done")
+            agent.write("done", "at last\n")
         return "Led."
 
     def play(agent):
         return (lead if "LEAD" in agent.heard[0] else smith)(agent)
 
-    make_repository(world.root, {"file": "start\n", ".gitignore": "*.log\n.claude\ndone\n"})
+    make_repository(world.root, {"file": "start\n", ".gitignore": "*.log\n.claude\n"})
     define(world, "smith", tools="Bash, TaskClaim, TaskUpdate")
     world.write(".claude/skills/forging/SKILL.md", "---\ndescription: How to forge\n---\nStrike while hot.\n")
     (world.home / ".raider").mkdir()
     (world.home / ".raider/config.yml").write_text(json.dumps({"mcp": {"raw": raw_entry(world)}}))
-    world.allow("Bash", "hall_merge", "mcp__raw__who")
+    world.allow("Bash", "Edit", "hall_merge", "mcp__raw__who")
     program = outside(play)
     checks = "--until", "test -e done || { echo not-done; false; }", "-o", "merge_check=! grep bad file"
 
@@ -63,6 +63,7 @@ def test_a_lead_has_the_halls_tools_and_an_author_gets_back_its_conflict_and_fai
     assert [row["runner"] for row in document["agents"]] == ["scripted"] * 2
     journal = world.journal(document["session"]["id"])
     assert [line["name"] for line in journal if line["type"] == "tool.call"].count("hall_merge") == 1
+    assert "+at last" in world.hall("diff", document["agent_id"]).stdout
     all_gone(world)
 
 
