@@ -1,8 +1,10 @@
 """Follows the answers of an agent with a schema in its journal, so that a crash loses no attempt."""
 
+from raider_worker.protocol.errors import RunError
 from raider_worker.protocol.tool_names import STRUCTURED_OUTPUT
 from raider_worker.sessions import records
 
+MAX_REJECTIONS = 5  # of answers that do not fit the schema
 REMINDER = f"Text does not count as your answer. Give the answer by calling the tool {STRUCTURED_OUTPUT}."
 
 
@@ -32,6 +34,11 @@ class StructuredAnswers:
                 self.has_failed_call |= record.status != "succeeded"
             case records.RunFinished(status="failed"):  # only the user resumes it, to try again
                 self.rejections = 0
+
+    def check_rejections(self) -> None:
+        if self.rejections >= MAX_REJECTIONS:
+            cause = f"it gave no valid answer in {MAX_REJECTIONS} attempts. The last one:"
+            raise RunError("invalid_output", f"{cause}\n{self.problem}")
 
     def _reject(self, problem: str) -> None:
         self.rejections += not self._is_step_counted

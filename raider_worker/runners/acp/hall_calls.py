@@ -14,12 +14,10 @@ from typing import Any, Self
 import anyio
 
 from raider_worker.protocol.conversation import Assistant, ToolCall, ToolResult
-from raider_worker.protocol.errors import RunError
 from raider_worker.protocol.mail import Mail, notification
 from raider_worker.protocol.markup import element
 from raider_worker.protocol.tool_calls import Call, Result
 from raider_worker.protocol.tool_names import WRITE_TOOLS
-from raider_worker.runners.raider.loop import MAX_REJECTIONS
 from raider_worker.runners.raider.tool_calls import ToolCallRunner
 from raider_worker.sessions.history import OUTCOME_UNKNOWN
 from raider_worker.system.concurrency import background
@@ -165,7 +163,7 @@ class HallCalls(anyio.AsyncContextManagerMixin):
             label, _ = self._begin(call.made.name, arguments, call.made.id)
         result = await self._runner.run_call(label, call.made)
         async with self._turnstile:
-            self._check_rejections()
+            self._runner.journal.history.structured.check_rejections()
             if (
                 self._open == 1 and result.answer is None
             ):  # a fetch may bring a notice, which undoes an answer
@@ -174,12 +172,6 @@ class HallCalls(anyio.AsyncContextManagerMixin):
             self._turnstile.notify_all()
         call.result = result
         call.changed.set()
-
-    def _check_rejections(self) -> None:
-        answers = self._runner.journal.history.structured
-        if answers.rejections >= MAX_REJECTIONS:
-            cause = f"it gave no valid answer in {MAX_REJECTIONS} attempts. The last one:"
-            raise RunError("invalid_output", f"{cause}\n{answers.problem}")
 
 
 def _purpose(name: str, arguments: dict[str, Any]) -> object:

@@ -25,6 +25,7 @@ from raider_worker.runners.acp.hall_calls import HallCalls
 from raider_worker.runners.acp.launch import HALL_SERVER, Json
 from raider_worker.runners.acp.loopback import Loopback
 from raider_worker.system.concurrency import background
+from raider_worker.tools.base import Tool
 
 PROGRESS_INTERVAL = 10.0  # seconds; many clients restart a call's timeout at each report
 
@@ -98,11 +99,17 @@ def _served_name(name: str) -> str:
 
 
 async def _list_tools(current: Callable[[], HallCalls], _: object, __: object) -> types.ListToolsResult:
-    tools = [
-        types.Tool(name=_served_name(one.name), description=one.description, input_schema=one.input_schema)
-        for one in current().toolbox.specs
-    ]
-    return types.ListToolsResult(tools=tools)
+    return types.ListToolsResult(tools=[_describe(one) for one in current().toolbox.tools if not one.denied])
+
+
+def _describe(tool: Tool) -> types.Tool:
+    """Programs run only read-only tools in parallel. The hint skips no check, since the gate is ours."""
+    return types.Tool(
+        name=_served_name(tool.name),
+        description=tool.spec.description,
+        input_schema=tool.spec.input_schema,
+        annotations=types.ToolAnnotations(read_only_hint=True) if tool.concurrent else None,
+    )
 
 
 async def _call_tool(

@@ -31,7 +31,6 @@ _TEXT_CALL = (
     "with a sentence that says so, and put the call in a code block."
 )
 MAX_BAD_STEPS = 3  # in a row: cut off, or with a call in text that could not be run
-MAX_REJECTIONS = 5  # of answers that do not fit the schema
 _MAX_LAST_STEPS = 10  # left when the agent is told to wrap up
 _MIN_THINKING = 100  # tokens
 
@@ -104,10 +103,8 @@ async def read_mail(link: Link, inbox: Inbox, mail: list[Mail]) -> None:
 
 
 def check_rejections(inbox: Inbox) -> None:
-    answers = inbox.journal.history.structured
-    if inbox.role.schema is not None and answers.rejections >= MAX_REJECTIONS:
-        cause = f"it gave no valid answer in {MAX_REJECTIONS} attempts. The last one:"
-        raise RunError("invalid_output", f"{cause}\n{answers.problem}")
+    if inbox.role.schema is not None:
+        inbox.journal.history.structured.check_rejections()
 
 
 def final_answer(inbox: Inbox) -> str:

@@ -41,7 +41,7 @@ class Worker:
         self.journal = Journal(None, print)
         link = SimpleNamespace(emit=lambda _: None, post=self.mail.append)
         names = "agent", "bash", LONG_NAME
-        tools = [Tool(ToolSpec(name, "", SCHEMA), self.run, source="test") for name in names]
+        tools = [Tool(ToolSpec(name, "", SCHEMA), self.run, concurrent=True) for name in names]
         tools.append(answer_tool({"type": "object", "required": ["n"]}, lambda: False))
         job = SimpleNamespace(agent_id="", worktree=None, fingerprints=())
         gate = Gate(root, Policy(mode="bypassPermissions"), link, list)
@@ -98,14 +98,14 @@ async def test_a_call_that_times_out_goes_on_and_is_rejoined_or_mailed(worker, h
         await until(lambda: prompt in worker.started and not worker.awaited)
 
     async with worker.client(*how) as client, worker.hall:
-        agent, shortened, _ = (tool.name for tool in (await client.list_tools()).tools)
-        assert agent == "agent" and len(f"mcp__hall__{shortened}") == 64
+        agent, shortened, _ = (await client.list_tools()).tools
+        assert agent.annotations.read_only_hint and len(f"mcp__hall__{shortened.name}") == 64
         await give_up("first")
         await give_up("second")
         worker.may_end.set()
         again = await client.call_tool("agent", {"prompt": "first", "description": "Try again"})
         assert again.content[0].text == "report of first\n\na skill's text"
-        await client.call_tool(shortened, {"prompt": "third"})
+        await client.call_tool(shortened.name, {"prompt": "third"})
         assert (await client.call_tool("bash", {"prompt": "the program has its own"})).is_error
         await worker.hall.end_turn()
 

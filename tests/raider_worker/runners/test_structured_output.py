@@ -8,9 +8,8 @@ from msgspec import UNSET
 from raider_worker.protocol.mail import Mail
 from raider_worker.protocol.policy import Policy, Rule
 from raider_worker.protocol.tool_names import ToolChoice
-from raider_worker.runners.raider.loop import MAX_REJECTIONS
 from raider_worker.sessions.store import SessionStore
-from raider_worker.sessions.structured_answers import REMINDER
+from raider_worker.sessions.structured_answers import MAX_REJECTIONS, REMINDER
 from tests.hall.gateway.engines.calling import APIS, calling
 from tests.raider_worker.runners.running import Link, run
 from tests.support.plays import calls
