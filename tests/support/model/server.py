@@ -20,6 +20,7 @@ BAD_SIGNATURE = {
     "messages": "messages.1.content.0: Invalid `signature` in `thinking` block.",
     "responses": "The encrypted content gAAA could not be verified.",
     "chat": "Corrupted thought signature.",
+    "gemini": "Corrupted thought signature.",
 }
 
 
