@@ -17,12 +17,12 @@ both = pytest.mark.parametrize("program", [codex, gemini], ids=["codex", "gemini
 @both
 def test_it_asks_even_before_a_command_that_only_reads(world, stage, program):
     world.write("private.txt", "PRIVATE-TEXT")
-    mixed_quotes = """echo 'a' "$PWD" > quoted.txt"""
+    mixed_quotes = """echo 'a' "$PWD" b"""
     model = stage(work=[program.shell("cat private.txt"), program.shell(mixed_quotes), "Finished."])
     rules = "-o", "permissions.deny=Read(private.txt)", "--allow", "Bash(echo *)"
     assert world.json("run", "JOB-work", *flags(program), *rules)["response"] == "Finished."
     assert "PRIVATE-TEXT" not in said(model.asked("work")[-1])
-    assert (world.root / "quoted.txt").read_text() == f"a {world.root}\n"
+    assert f"a {world.root} b" in model.asked("work")[-1].results[1]
 
 
 @both
