@@ -37,9 +37,8 @@ class ModelProxy:
         self,
         link: Link,
         on_failure: Callable[[RaiderError], None],
-        on_usage: Callable[[str, Usage, float | None], None] = lambda *_: None,
+        on_usage: Callable[[str, Usage, float | None], None],
     ) -> None:
-        self.open_calls = 0  # while there is one, a silent program is waiting for its model
         self._link = link
         self._on_failure = on_failure
         self._on_usage = on_usage
@@ -55,13 +54,9 @@ class ModelProxy:
         if isinstance(request, ReplyPiece):
             await _write(send, request)
             return
-        self.open_calls += 1
-        try:
-            with anyio.CancelScope() as relaying:
-                async with background(partial(_cancel_on_disconnect, receive, relaying)):
-                    await self._relay(request, send)
-        finally:
-            self.open_calls -= 1
+        with anyio.CancelScope() as relaying:
+            async with background(partial(_cancel_on_disconnect, receive, relaying)):
+                await self._relay(request, send)
 
     async def _relay(self, request: HttpRequest, send: Send) -> None:
         key, piece, has_begun = new_id(), None, False

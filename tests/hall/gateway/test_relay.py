@@ -354,15 +354,12 @@ async def test_a_stream_that_is_given_up_is_closed_and_charged(cause):
             lines = reply.aiter_lines()
             while "xxx" not in await anext(lines):
                 pass
-            assert harness.proxy.open_calls == 1
             if cause == "the turn ends":
                 harness.worker.end_turn()
                 with pytest.raises(httpx2.RemoteProtocolError):
                     [line async for line in lines]
             await lines.aclose()
-        await until(
-            lambda: not (harness.server.connections or harness.proxy.open_calls or harness.relays._open)
-        )
+        await until(lambda: not (harness.server.connections or harness.relays._open))
     assert harness.agent.spend.usage.output_tokens >= 500 and not harness.agent.reservations
 
 
