@@ -11,6 +11,7 @@ from tests.chaos.builders import Builders
 from tests.chaos.delivery import MODES, Delivery, connect
 from tests.chaos.disk import disk_for, enter_namespace
 from tests.chaos.night import Night
+from tests.chaos.outsiders import Outsiders
 from tests.chaos.round import Round
 from tests.chaos.verdict import Reporters
 from tests.chaos.workflow import Workflow
@@ -27,6 +28,7 @@ def main():
     parser.add_argument("--first", type=int, default=1, help="the round to begin with, to repeat one")
     parser.add_argument("--deliver", choices=MODES, help="makes every round a delivery of this kind")
     parser.add_argument("--workflow", action="store_true", help="makes every round a workflow")
+    parser.add_argument("--outside", action="store_true", help="makes every team one of outside agents")
     parser.add_argument("--fork", action="store_true", help="forks commands and Halls, which saves time")
     arguments = parser.parse_args()
 
@@ -66,6 +68,8 @@ def main():
 
 def choose_round(number, setting, site, arguments):
     mode = arguments.deliver
+    if arguments.outside or (number % 12 == 7 and not (mode or arguments.workflow)):
+        return Outsiders(*setting)
     if arguments.workflow or (number % 6 == 5 and not mode):
         return Workflow(*setting)
     if mode or (number % 4 == 0 and number % 3):

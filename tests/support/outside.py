@@ -80,6 +80,11 @@ class Outside:
     def pids(self):
         return [entry["pid"] for entry in self.log if entry["method"] == "start"]
 
+    def heard(self, session):
+        """The prompts and steering messages that a session has kept."""
+        updates = map(json.loads, (self.folder / f"{session}.session").read_text().splitlines())
+        return [one["content"]["text"] for one in updates if one["sessionUpdate"] == "user_message_chunk"]
+
     def release(self, name):
         """Ends `agent.wait(name)`."""
         (self.folder / f"{name}.released").touch()

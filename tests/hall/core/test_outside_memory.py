@@ -2,7 +2,7 @@ from msgspec.structs import replace
 
 from hall.core import events
 from hall.core.concurrency import STARTUP_SECONDS
-from tests.hall.core.driver import ROLE, CoreDriver
+from tests.hall.core.driver import ROLE, CoreDriver, submission
 
 CLAUDE = replace(ROLE, runner="claude")  # 360 MB
 
@@ -30,7 +30,8 @@ def test_programs_that_are_still_starting_count_against_the_free_memory():
 def test_our_own_loop_needs_no_room_for_a_program_and_a_waiting_parent_lets_one_program_run():
     driver = CoreDriver()
     driver.apply(events.MemoryChanged(False, 100))
-    lead = driver.lead(role=CLAUDE)
+    driver.apply(replace(submission("lead"), role=CLAUDE))
+    lead = driver.hall.live["lead"]
     own = driver.spawn(lead)
     first, second = (driver.spawn(lead, role=CLAUDE) for _ in range(2))
     assert own.has_process and not first.has_process

@@ -1,0 +1,61 @@
+"""An outside agent goes on after the death of its program, its worker or the Hall, and leaves nothing."""
+
+import json
+import os
+
+import psutil
+
+from tests.support.daemon import crash, events, spawn, start_daemon, until, until_gone, worker_of
+from tests.support.world import eventually
+
+
+def test_it_resumes_after_each_crash_and_reads_its_mail_once(world, outside):
+    def play(agent):
+        agent.think("Let me see.")
+        ballast = b"x" * 100_000_000 if agent.once() else b""
+        agent.note({"pids": [os.getpid(), agent.leave_child()], "ballast": len(ballast)})
+        agent.hang()
+
+    def working(number):
+        note = eventually(lambda: program.notes[number - 1 :], f"turn {number}")[0]
+        return [psutil.Process(pid) for pid in note["pids"]]
+
+    program = outside(play, stubborn=True)
+    world.write(".raider-hall.yml", "cancel_grace: 0.1\n")
+    world.env |= {"OPENAI_API_KEY": "sk-dummy-1234", "GH_TOKEN": "dummy-forge-token"}
+    hall = start_daemon(world)
+    lead = spawn(world, "Paint the fence", "--runner", "scripted")
+
+    processes = working(1)
+    assert "dummy" not in json.dumps(program.starts[0]["env"])
+    assert world.json("top", "--once")["agents"][0]["memory_bytes"] > 130_000_000
+    processes[0].kill()
+    failed = until(world, lead, "failed").outcome
+    assert failed.reason == "crash" and "killed by SIGKILL" in failed.error
+    until_gone(*processes)
+
+    world.hall("send", lead, "Use green")
+    processes = working(2)
+    worker_of(world, lead).kill()
+    until(world, lead, "failed")
+    until_gone(*processes)
+
+    world.hall("resume", lead)
+    processes = working(3)
+    crash(hall)
+    until_gone(*processes)
+    assert ["\n".join(program.prompts).count(text) for text in ("Paint the fence", "Use green")] == [1, 1]
+
+    program.forget_sessions()
+    start_daemon(world)
+    processes = working(4)
+    assert [program.prompts[-1].count(text) for text in ("Paint the fence", "Use green")] == [1, 1]
+    world.hall("kill", lead)
+    until_gone(*processes)
+    last = [entry["method"] for entry in program.log if entry["pid"] == processes[0].pid]
+    assert last.index("session/cancel") < last.index("TERM")
+
+    warnings = [event["message"] for event in events(world) if event["type"] == "agent.warning"]
+    told = [text.partition("'scripted' ")[2] for text in warnings if "session" in text]
+    assert told[:2] == ["has resumed its own session"] * 2
+    assert told[2].startswith("starts from a summary of the journal, because it could not resume")
