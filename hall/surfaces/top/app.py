@@ -103,10 +103,10 @@ class View(Screen[None]):
         """Measures only visible rows, since the kernel walks each process's pages."""
         measured, when = set[int](), 0.0
         while True:
-            pids = {row.pid for row in self.table.on_screen if row.pid}
-            if pids - measured or (pids and time.monotonic() - when >= _MEASURE_SECONDS):
+            pids = {row.pid: row.record.runner for row in self.table.on_screen if row.pid}
+            if pids.keys() - measured or (pids and time.monotonic() - when >= _MEASURE_SECONDS):
                 self.table.memory = await anyio.to_thread.run_sync(memory.measure, pids)
-                measured, when = pids, time.monotonic()
+                measured, when = set(pids), time.monotonic()
                 self.table.repaint()
             await anyio.sleep(0.5)
 

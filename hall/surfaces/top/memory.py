@@ -1,19 +1,21 @@
 """Measures the workers' memory use."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Mapping
 from contextlib import suppress
 
 import psutil
 
+from raider_worker.protocol.runners import is_outside
 from raider_worker.system.portability import PORTABLE
 from raider_worker.system.processes.table import snapshot, subtree
 
 
-def measure(pids: Iterable[int], outside: Collection[int] = ()) -> dict[int, int]:
-    """The workers of `outside` agents count with their programs, and all that those have started."""
-    sizes = {pid: size for pid in pids if (size := _size_of(pid))}
+def measure(runners: Mapping[int, str]) -> dict[int, int]:
+    """Takes each worker's runner by pid. An outside agent counts with its program and all below that."""
+    sizes = {pid: size for pid in runners if (size := _size_of(pid))}
+    outside = [pid for pid in sizes if is_outside(runners[pid])]
     table = snapshot() if outside else []
-    for pid in sizes.keys() & outside:
+    for pid in outside:
         below = subtree(table, [one for one in table if one.parent == pid])
         sizes[pid] += sum(_size_of(one.pid) for one in below)
     return sizes

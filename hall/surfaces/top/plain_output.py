@@ -22,7 +22,7 @@ from raider_worker.protocol.stream import JsonObject
 def show_snapshot(root: Path, *, as_json: bool) -> None:
     snapshot, now = SnapshotReader(root).read(), time.time()
     rows = snapshot.rows.values()
-    sizes = memory.measure(row.pid for row in rows if row.pid)
+    sizes = memory.measure({row.pid: row.record.runner for row in rows if row.pid})
     trees = {row.tree.id: row.tree for row in rows}.values()
     if as_json:
         agents = [_fields(row, sizes, now) for row in rows]
