@@ -75,7 +75,7 @@ def take_turn(agent, children):
     if agent.once(name):
         agent.run(f"{STRAY} sleep 0.1")
     for child in children[name]:
-        if child not in agent.hall("list_agents"):
+        if child not in agent.hall("hall_status"):
             agent.hall(
                 "agent", description="work", prompt=f"TASK {child}", name=child, run_in_background=True
             )
