@@ -28,7 +28,7 @@ def test_it_resumes_after_each_crash_and_reads_its_mail_once(world, outside):
 
     processes = working(1)
     assert "dummy" not in json.dumps(program.starts[0]["env"])
-    assert world.json("top", "--once")["agents"][0]["memory_bytes"] > 130_000_000
+    assert world.json("top")["agents"][0]["memory_bytes"] > 130_000_000
     processes[0].kill()
     failed = until(world, lead, "failed").outcome
     assert failed.reason == "crash" and "killed by SIGKILL" in failed.error

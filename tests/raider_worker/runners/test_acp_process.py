@@ -27,6 +27,7 @@ from tests.support.outside import Outside
 pytestmark = pytest.mark.anyio
 
 KEY, OWN_SECRET = "provider-key-1234", "runner-secret-5678"
+SECRETS_WITHHELD = "no [API key withheld] [API key withheld] Bearer [token withheld]"
 
 
 class Site:
@@ -106,14 +107,14 @@ def answers_oddly(agent):
 @pytest.mark.parametrize(
     ("play", "start", "end"),
     [
-        (exits, "crash: It exited with code 3. Its stderr", "no [API key withheld] [API key withheld] Bearer [token withheld]"),
+        (exits, "crash: It exited with code 3. Its stderr", SECRETS_WITHHELD),
         (is_killed, "crash: It was killed by SIGKILL", "lack of memory"),
         (closes_its_output, "crash: It closed its input or output", ""),
         (needs_login, "login: It needs a login: log in with the program itself", "Authentication required"),
         (hits_limit, "plan_limit: It has reached the limit of its plan. Resume when", '"rate_limit"}'),
         (answers_oddly, "runner: It failed: Out of cheese", ""),
     ],
-)  # fmt: skip
+)
 async def test_a_failure_in_a_turn_names_its_cause(site, play, start, end):
     failure = await site.failure(site.program(play).command)
     assert failure.startswith(start) and failure.endswith(end) and len(failure) < 1000
@@ -226,7 +227,8 @@ async def test_mail_that_arrived_just_before_a_crash_is_not_sent_again(site):
         assert session.preface.endswith("You received: Task\nYou received: Taken\n</earlier-work>")
     assert site.warnings == [
         "It has resumed its own session",
-        "It starts from a summary of the journal, because it could not resume its session: Resource not found",
+        "It starts from a summary of the journal, "
+        "because it could not resume its session: Resource not found",
     ]
 
 
