@@ -46,6 +46,7 @@ class History:
         self.mail: set[str] = set()
         self.handed = 0  # the number of messages that the model has been given
         self.program_session: records.ProgramSession | None = None  # which has the handed messages
+        self.is_program_done = False  # the run that last used it has completed
         self.runs = 0
         self.calls = 0
         self.open_calls: dict[str, ToolCall] = {}  # by label: the last step's calls without a result
@@ -122,9 +123,11 @@ class History:
             case records.ProgramSession(id="") | records.Compacted():
                 self.program_session = self._opened_session = None
             case records.ProgramSession():
-                self._opened_session = record
+                self._opened_session, self.is_program_done = record, False
+            case records.RunFinished():
+                self.is_program_done = record.status == "completed"
             case records.Handed() | records.MessageRecord(role="assistant", overlaps=True):
-                self.program_session = self._opened_session
+                self.program_session, self.is_program_done = self._opened_session, False
             case records.MessageRecord(role="assistant"):
                 self.program_session = self._opened_session = None
 

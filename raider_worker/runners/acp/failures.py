@@ -9,21 +9,18 @@ from acp import RequestError
 
 from raider_worker.protocol.conversation import well_formed
 from raider_worker.protocol.errors import RunError
-from raider_worker.protocol.redaction import fingerprints_of, redact
+from raider_worker.protocol.redaction import redact
 from raider_worker.runners.acp.context import Context
 
 _SHOWN = 600  # characters of the program's own words
 _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0e-\x1f\x7f-\x9f]")
 # A program may print its own login, which we do not know.
 _TOKEN = re.compile(r"(?i:(?<=bearer ))[\w.~+/=-]{16,}|\b(?:sk-|hall-(?=\w{48})|eyJ|ya29\.)[\w.-]{16,}")
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|AUTH", re.IGNORECASE)
 
 
 def quoted(context: Context, text: str, *, tail: bool = False) -> str:
     """The program's words, short, on one line and without secrets."""
-    job = context.job
-    secrets = fingerprints_of(value for name, value in job.runner_env.items() if _SECRET_NAME.search(name))
-    text = redact(_CONTROL.sub("", well_formed(text)), job.fingerprints + secrets)
+    text = redact(_CONTROL.sub("", well_formed(text)), context.job.fingerprints)
     text = " ".join(_TOKEN.sub("[token withheld]", text).split())
     return text[-_SHOWN:] if tail else text[:_SHOWN]
 

@@ -18,7 +18,7 @@ async def open_session(context: Context, session: Session, params: Json) -> None
         if summary := summarise(context.journal.history):
             session.preface = summary
             context.warn(f"{context.title} starts from a summary of the journal, because {obstacle}")
-    else:
+    elif not context.journal.history.is_program_done:  # otherwise nothing unusual has happened
         context.warn(f"{context.title} has resumed its own session")
     context.journal.write(ProgramSession(runner=context.job.role.runner, id=session.id))
 

@@ -20,14 +20,14 @@ from raider_worker.runners.acp.session import Session
 from raider_worker.runners.acp.silence import Silence
 from raider_worker.runners.acp.summary import summarise
 from raider_worker.sessions.history import History
-from raider_worker.sessions.records import Handed, MessageRecord, ProgramSession
+from raider_worker.sessions.records import Handed, MessageRecord, ProgramSession, RunFinished
 from tests.support.daemon import is_alive
 from tests.support.outside import Outside
 
 pytestmark = pytest.mark.anyio
 
-KEY, OWN_SECRET = "provider-key-1234", "runner-secret-5678"
-SECRETS_WITHHELD = "no [API key withheld] [API key withheld] Bearer [token withheld]"
+KEY = "provider-key-1234"
+SECRETS_WITHHELD = "no [API key withheld] Bearer [token withheld]"
 
 
 class Site:
@@ -39,7 +39,7 @@ class Site:
 
     @asynccontextmanager
     async def session(self, command, env=None, grace=0.05, **fields):
-        job = SimpleNamespace(grace=grace, runner_env={"MY_TOKEN": OWN_SECRET, "GITEA_TOKEN": "given"})
+        job = SimpleNamespace(grace=grace, runner_env={"GITEA_TOKEN": "given"})
         job.fingerprints, job.role = fingerprints_of([KEY]), SimpleNamespace(runner="scripted")
         context = SimpleNamespace(job=job, root=self.world.root, title="It", warn=self.warnings.append)
         context.program, context.profile = RunnerProgram(command=tuple(command), **fields), Profile()
@@ -77,7 +77,7 @@ async def prompt(session, text="Go"):
 
 
 def exits(agent):
-    agent.complain(f"{'x' * 100_000}\n\x1b[31mno\x1b[0m {KEY} {OWN_SECRET} Bearer {'t' * 30}")
+    agent.complain(f"{'x' * 100_000}\n\x1b[31mno\x1b[0m {KEY} Bearer {'t' * 30}")
     agent.exit(3)
 
 
@@ -221,6 +221,10 @@ async def test_mail_that_arrived_just_before_a_crash_is_not_sent_again(site):
         await prompt(session, "Taken")
     async with site.session(program.command) as session:
         assert (site.history.handed, session.preface) == (2, "")
+
+    site.history.apply(RunFinished(status="completed", elapsed=1))
+    async with site.session(program.command):
+        pass  # which deserves no warning
 
     program.forget_sessions()
     async with site.session(program.command) as session:
