@@ -71,7 +71,7 @@ def take_turn(agent, children):
     name = re.search(r"TASK (\w+)", agent.heard[0])[1]
     agent.note({"name": name, "session": agent.id})
     with suppress(Exception):  # the provider fails now and then
-        agent.call_model(f"TASK {name}")
+        agent.call_model(f"TASK {name}", model="test-model")
     if agent.once(name):
         agent.run(f"{STRAY} sleep 0.1")
     for child in children[name]:
