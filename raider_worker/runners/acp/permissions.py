@@ -1,6 +1,7 @@
 """Answers the program's requests for permission, through the hooks and the gate of our own tools."""
 
 import json
+import re
 from typing import NoReturn
 
 from msgspec.structs import replace
@@ -8,8 +9,16 @@ from msgspec.structs import replace
 from raider_worker.hooks.claude_format import to_tool_input
 from raider_worker.permissions.decision import decide_permission
 from raider_worker.permissions.gate import ANSWER_WITH_PLAN
+from raider_worker.permissions.paths import (
+    MAX_PATH,
+    DirectoryScanner,
+    PathPattern,
+    path_context,
+    split_folders,
+)
+from raider_worker.permissions.readings import restricted_patterns
 from raider_worker.permissions.rules import READ_TOOLS, patterns_for
-from raider_worker.permissions.subjects import string_argument
+from raider_worker.permissions.subjects import locate_argument, string_argument
 from raider_worker.plugins.base import current_call
 from raider_worker.plugins.pipeline import strictest
 from raider_worker.protocol.approvals import clip, request_for
@@ -37,6 +46,9 @@ _NEVER_ALLOWED = {
     SWITCH_MODE: "only the user changes the mode or widens permissions",
     "agent": "its own subagents are outside the Hall's limits. Use the agent tool of the hall server",
 }
+# Programs trim or expand these in ways of their own, so the file may not be the one that is checked.
+_UNCLEAR_PATH = re.compile(r"\A(?:\s|~(?!/)|@|file:)|\s\Z")
+_LEAVES_FOLDER = re.compile(r"(?:\A|[{,])[/~]|(?:\A|[{,/])\.\.(?:\Z|[/,}])")  # in a glob
 _NOT_ONCE = Verdict("deny", "fence", "the program offers no way to allow it only once")
 _CANNOT_TELL = Opinion("ask", "the Hall cannot tell what this call does")
 
@@ -106,6 +118,7 @@ async def _require(toolset: Toolset, action: Action, call: Call) -> None:
         await _refuse(toolset, action, call, Verdict("deny", "hook", reason))
     if not _is_known(action) and "" not in patterns_for(tool, (rule.text for rule in gate.policy.allow)):
         opinion = strictest([opinion, _CANNOT_TELL])
+    opinion = strictest([opinion, _search_opinion(toolset, action)])
     await gate.require(tool, arguments, call, action.effects, opinion=opinion)
 
 
@@ -116,16 +129,33 @@ def _refusal(toolset: Toolset, action: Action) -> Verdict | None:
         return Verdict("deny", "fence", _NEVER_ALLOWED[tool])
     if not toolset.may_use(tool, action.effects):
         return Verdict("deny", "fence", f"{claude_name(tool)} is not among the tools of this agent")
+    if tool not in (*READ_TOOLS, *WRITE_TOOLS, "bash"):
+        return None
+    path, pattern = string_argument(arguments, "working_directory" if tool == "bash" else "path"), ""
     try:
-        if tool in WRITE_TOOLS:
-            toolset.workspace.for_writing(string_argument(arguments, "path"))
-        elif tool in (*READ_TOOLS, "bash"):
-            key = "working_directory" if tool == "bash" else "path"
-            toolset.workspace.for_reading(string_argument(arguments, key))
+        real = (toolset.workspace.for_writing if tool in WRITE_TOOLS else toolset.workspace.for_reading)(path)
+        if tool == "glob":
+            folder, pattern = split_folders(str(real), string_argument(arguments, "pattern")[:MAX_PATH])
+            toolset.workspace.for_reading(folder)
+        if _UNCLEAR_PATH.search(path) or _LEAVES_FOLDER.search(pattern):
+            raise ToolError("the Hall cannot tell where that path leads. Use a plain, absolute path")
     except ToolError as error:
         return Verdict(
             "deny", "worktree" if toolset.job.worktree else "workspace", str(error).removesuffix(".")
         )
+    return None
+
+
+def _search_opinion(toolset: Toolset, action: Action) -> Opinion | None:
+    """Unlike our `grep`, the program's does not leave out restricted files. A sandbox hides denied ones."""
+    if action.tool != "grep":
+        return None
+    policy, job = toolset.gate.policy, toolset.job
+    paths = path_context(toolset.directory, policy.directories, job.worktree)
+    folder, scanner = locate_argument(action.arguments, "path", paths).real, DirectoryScanner()
+    for text in restricted_patterns("read_file", policy.ask + (() if job.settings.sandbox else policy.deny)):
+        if text and PathPattern(text, paths, restricts=True).matches_below(folder, scanner):
+            return Opinion("ask", f"it may show what Read({text}) restricts; search a folder without that")
     return None
 
 

@@ -119,11 +119,30 @@ async def test_rules_and_bounds_cover_every_part_and_every_path(root):
         call("move", source="a", destination="secret/a"),
         call("delete", ["a", "secret/key"]),
         call("switch_mode"),
+        *(call("search", path=path, pattern="x") for path in ("~", " /etc", "file:///etc")),
     ]:
         assert await agent.verdict(denied) == "deny", denied
         assert len(agent.requests) == 1, denied
     assert "the rule Bash(rm:*) from the test denies it" in agent.refusals[0]
     assert await agent.verdict(patch("a", "b")) == "ask" and "+new" in agent.requests[0].detail
+
+
+async def test_a_search_needs_approval_if_it_would_show_a_denied_file(root):
+    agent = Agent(root, "bypassPermissions", deny=["Read(.env)"])
+    (root / ".env").touch()
+    assert [await agent.verdict(call("search", [path], pattern="x")) for path in (".", "secret")] == [
+        "ask",
+        "allow",
+    ]
+
+
+async def test_a_glob_stays_in_the_workspace(root):
+    agent = Agent(root)
+    agent.profile.actions = lambda call: [("glob", call.input)]
+    for pattern in "/etc/*", "../*", "link/*", "*/../../*", "{a,/etc}/*", "~/*":
+        assert await agent.verdict(call("search", pattern=pattern)) == "deny", pattern
+    for pattern in "**/*.{py,md}", f"{root}/secret/*", "[...slug]/*":
+        assert await agent.verdict(call("search", pattern=pattern)) == "allow", pattern
 
 
 async def test_the_settings_of_outside_programs_are_not_edited_unasked(root):
