@@ -181,9 +181,7 @@ def resolve_credentials(settings: Settings, caller: Caller, engines: Iterable[st
             engine_errors[engine] = str(error)
     for engine in engines:
         if engine in engine_errors:
-            is_keyless = not has_key(settings, caller, engine) and not is_outside(settings.runner)
-            hint = runners.suggestion(settings.runners, variables.get("PATH")) if is_keyless else ""
-            raise ConfigError(engine_errors[engine] + hint)
+            raise ConfigError(engine_errors[engine] + runner_hint(settings, caller, engine))
     named = {*caller.key_variables, *(endpoint.key_variable for endpoint in settings.endpoints.values())}
     fingerprints = secret_fingerprints(caller)
     secrets: dict[str, str] = {}
@@ -228,6 +226,13 @@ def has_key(settings: Settings, caller: Caller, engine: str) -> bool:
     given = (engine == settings.engine and caller.api_key) or _last_value(caller.keys, settings, engine)
     inherited = variables_of(caller).get(endpoint.key_variable or "", "").strip()
     return bool(given or inherited or not endpoint.needs_key)
+
+
+def runner_hint(settings: Settings, caller: Caller, engine: str) -> str:
+    """What to add to an error about `engine`, if it lacks a key and an outside agent could do without."""
+    if has_key(settings, caller, engine) or is_outside(settings.runner):
+        return ""
+    return runners.suggestion(settings.runners, variables_of(caller).get("PATH"))
 
 
 def without_keys(environment: Iterable[tuple[bytes, bytes]]) -> Environment:

@@ -53,7 +53,7 @@ def report_lines(report: Report, width: int, height: int | None) -> list[str]:
         *rows,
         *[_HINT] * (len(needs) < len(report.needs_you) or rows is not whole),
         "",
-        f"Total: {describe_total(total)} ({counts})",
+        f"Total: {describe_total(total)}" + f" ({counts})" * bool(total.calls or total.cost_usd == 0),
     ]
     return [*lines, UNCOUNTED][:height]  # that one only if it fits
 

@@ -47,6 +47,7 @@ class RunStarted(AgentHeader, kw_only=True, tag="run.started"):
     engine: str
     model: str
     tools: list[str]
+    runner: str = "raider"
 
 
 class MessageRecord(Line, kw_only=True, tag="message"):

@@ -227,7 +227,9 @@ class Run:
         if journal.is_new:
             session = job.session or ""
             journal.write(SessionCreated(id=session, root=self._shown_root, raider=__version__, **identity))
-        journal.write(RunStarted(engine=role.engine, model=role.model, tools=tools, **identity))
+        journal.write(
+            RunStarted(engine=role.engine, model=role.model, tools=tools, runner=role.runner, **identity)
+        )
         if job.parent is None:
             self._link.emit(
                 stream.RunStarted(

@@ -124,3 +124,9 @@ def test_posted_text_names_no_local_folder(monkeypatch):
     monkeypatch.setenv("HOME", "/home/me")
     text = "`/home/me/work`, /home/me/work/.raider-hall/worktrees/x, /home/me/work2/a, https://a.test/home/me"
     assert clean(text) == "`.`, ., ~/work2/a, https://a.test/home/me"
+
+
+def test_the_cost_says_what_an_outside_agent_has_reported_or_not(describe):
+    mixed = describe(known_cost_usd=0.8, reported_cost_usd=0.5, tokens=10).body("")
+    assert "**Cost:** over $0.80 ($0.50 of it reported by an outside agent) for 10 tokens," in mixed
+    assert "**Cost:** unknown," in describe().body("")

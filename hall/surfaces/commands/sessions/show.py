@@ -11,6 +11,7 @@ from hall.surfaces.terminal.report import warn, write, write_json
 from hall.views.text import counted, format_duration, one_line
 from raider_worker.protocol.conversation import Assistant, Image, Message, ToolCall, ToolResult, User
 from raider_worker.protocol.outcome import workflow_outcome
+from raider_worker.protocol.runners import is_outside
 from raider_worker.sessions import records
 from raider_worker.sessions.store import SessionStore
 from raider_worker.sessions.transcript import read_transcript
@@ -72,7 +73,8 @@ class _Page:
             case records.RunStarted():
                 yield from self._end_of_run()
                 self._open_run = record.run
-                who = f"{record.name} ({record.agent_id}) on {record.engine}, {record.model}"
+                source = record.runner if is_outside(record.runner) else record.engine
+                who = f"{record.name} ({record.agent_id}) on {source}, {record.model}".removesuffix(", ")
                 yield "\n" + one_line(f"== Run {record.run}, {_clock(record.time)}: {who}")
             case records.MessageRecord(role="user"):
                 yield from self._message(User(record.content, record.images), record.kind)

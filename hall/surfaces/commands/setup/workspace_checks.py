@@ -10,7 +10,7 @@ from pathlib import Path
 from briefing import AgentDefinition, Catalogue, Problem, ReadError, Skill, UnknownAgentError
 from briefing.files import read_text
 from briefing.frontmatter import parse
-from hall.config.credentials import caller_of, resolve_credentials
+from hall.config.credentials import caller_of, resolve_credentials, runner_hint
 from hall.config.entries import Config
 from hall.config.errors import ConfigFileError
 from hall.config.flags import Flags
@@ -234,9 +234,10 @@ def _missing_keys(
     agents = catalogue.agents.values()
     users += [(a.engine, a.runner, a.file, None, "the agent") for a in agents if a.engine and a.file]
     engine_errors = resolve_credentials(settings, caller, []).engine_errors
+    hint = runner_hint(settings, caller, settings.engine)
     for engine, runner, file, line, user in users:
         if (cause := engine_errors.get(engine.lower())) and not is_outside((runner or OWN_RUNNER).lower()):
-            yield Problem(file, line, f"{user} cannot start: {cause}")
+            yield Problem(file, line, f"{user} cannot start: {cause}{hint if file == root else ''}")
 
 
 def _engine_state(resolver: Resolver) -> EngineState:

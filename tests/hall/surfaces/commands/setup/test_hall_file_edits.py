@@ -32,6 +32,7 @@ def test_the_templates_example_works_once_uncommented(world):
             agent="Explore",
             engine="anthropic",
             model="sonnet",
+            runner="claude",
             persona="polite",
             allow=("Bash(pytest:*)",),
             waits_for_approval=True,
