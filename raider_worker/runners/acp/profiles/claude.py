@@ -30,6 +30,7 @@ _VARIABLES = {
     "CLAUDE_CODE_ENABLE_TASKS": "0",  # TodoWrite in place of tools that look like the board's
     "ENABLE_CLAUDEAI_MCP_SERVERS": "false",
     "ENABLE_TOOL_SEARCH": "false",
+    "CLAUDE_CODE_MAX_MCP_DESCRIPTION_LENGTH": "40000",  # that of `agent` lists the definitions
     # The first request must have the Hall's tools, and a call of `agent` may take hours.
     "MCP_CONNECTION_NONBLOCKING": "0",
     "MCP_CONNECT_TIMEOUT_MS": "60000",

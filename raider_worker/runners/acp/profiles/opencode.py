@@ -44,7 +44,7 @@ _ARGUMENTS = {
     "replaceAll": "replace_all",
     "include": "glob",
 }
-_FOLDERS = {"DATA": ".local/share", "STATE": ".local/state", "CACHE": ".cache"}
+_FOLDERS = {"DATA": ".local/share", "STATE": ".local/state", "CACHE": ".cache", "CONFIG": ".config"}
 
 
 class Opencode(Profile):
@@ -77,16 +77,19 @@ class Opencode(Profile):
         variables["OPENCODE_CONFIG_CONTENT"] = re.sub(r"\{(?=env:|file:)", r"\\u007b", json.dumps(config))
         # It also serves HTTP on loopback, where any local process could otherwise run commands.
         variables["OPENCODE_SERVER_PASSWORD"] = secrets.token_urlsafe()
+        if setup.job.settings.sandbox:
+            variables["OPENCODE_DB"] = str(_sessions(setup) / "opencode.db")
         launch.environment = variables
         launch.has_prompt, launch.has_model = True, "model" in config
         return launch
 
     def sandbox_folders(self, setup: Setup) -> list[Path]:
-        data = _folder(setup, "DATA")
-        return [data] if setup.access else [data, data / "auth.json"]
+        return [_sessions(setup), *([] if setup.access else [_folder(setup, "DATA") / "auth.json"])]
 
     def sandbox_private(self, setup: Setup) -> list[Path]:
-        return [_folder(setup, "STATE"), _folder(setup, "CACHE")]
+        """At its first start it also writes to its config folder."""
+        is_configured = any(_folder(setup, "CONFIG").glob("*"))
+        return [_folder(setup, kind) for kind in _FOLDERS if not (kind == "CONFIG" and is_configured)]
 
     def hall_tool(self, call: ProgramCall) -> str | None:
         found = re.fullmatch(rf"{HALL_SERVER}_(\w+)", call.first_title)
@@ -108,6 +111,11 @@ class Opencode(Profile):
 
 def _folder(setup: Setup, kind: str) -> Path:
     return Path(setup.environment.get(f"XDG_{kind}_HOME") or Path.home() / _FOLDERS[kind], "opencode")
+
+
+def _sessions(setup: Setup) -> Path:
+    """Of sandboxed runs. Its usual database also holds the user's other sessions, and accounts."""
+    return _folder(setup, "DATA") / "raider-hall"
 
 
 def _model_config(setup: Setup) -> Json:
