@@ -34,7 +34,7 @@ def test_one_program_serves_a_chat_through_interrupts_and_failures_and_is_contin
     chat.see("Allow?")
     chat.type(CTRL_C)
     assert eventually(lambda: program.notes)[0] in ("cancelled", "reject_once")
-    chat.see("No longer asked.")
+    eventually(lambda: chat.text.count("Cancelled.") == 2)
     chat.type("decline", ENTER)
     chat.see("declined to continue")
     chat.type("again", ENTER)

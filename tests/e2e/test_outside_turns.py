@@ -22,7 +22,7 @@ HOOK = {"type": "command", "command": "grep -q hook_active.:.*true || { echo che
 
 def test_a_briefed_lead_works_waits_for_its_child_and_is_shown_like_any_agent(world, model, outside):
     def lead(agent):
-        if "<task-notification>" in agent.prompt:
+        if len(agent.heard) > 1:
             agent.report_usage(usd=0.25)
             agent.say("All ")
             agent.say("done.")
@@ -53,7 +53,6 @@ def test_a_briefed_lead_works_waits_for_its_child_and_is_shown_like_any_agent(wo
     flags = ["--agent", "boss", "-o", "plugins=modules:Modules", "--stream-json"]
     output = world.hall("run", *flags, "the task").stdout
 
-    assert len(program.prompts) == 2, [e for e in events_of(output) if e["type"] in ("tool.result", "agent.warning")]
     first, second = program.prompts
     assert first.index("You are the boss.") < first.index("STYLE RULES") < first.index("the task")
     assert second.startswith("<task-notification>") and second.count("the report") == 1
@@ -79,26 +78,28 @@ def test_a_briefed_lead_works_waits_for_its_child_and_is_shown_like_any_agent(wo
 
 
 @pytest.mark.usefixtures("daemon")
-@pytest.mark.parametrize("steering", ["taken", "too late", "not offered"])
-def test_mail_arrives_once_in_the_running_turn_or_as_the_next_prompt(world, outside, steering):
+def test_mail_arrives_once_in_the_running_turn_or_as_the_next_prompt(world, outside):
     def script(agent):
         if len(agent.heard) == 1:
             agent.say("Working.")
-            agent.is_busy = steering != "too late"
+            agent.is_busy = "TOO LATE" not in agent.prompt
             agent.note("ready")
-            agent.wait((lambda: agent.steered) if steering == "taken" else "sent")
-        return f"Heard {''.join(agent.heard).count('ping')}."
+            agent.wait((lambda: agent.steered) if "IN TIME" in agent.prompt else "sent")
+        return f"Heard {''.join(agent.heard).count('!ping')}."
 
-    program = outside(script, steers=steering != "not offered")
-    agent = spawn(world, "work", "--runner", "scripted")
-    eventually(lambda: program.notes)
-    world.hall("send", agent, "!ping")
-    eventually(lambda: program.steered or steering == "not offered")
-    program.release("sent")
+    for name, task in ("taken", "IN TIME"), ("late", "TOO LATE"), ("deaf", "work"):
+        program = outside(script, name, steers=name != "deaf")
+        agent = spawn(world, task, "--runner", name)
+        eventually(lambda program=program: program.notes)
+        world.hall("send", agent, "!ping")
+        if name != "deaf":
+            eventually(lambda program=program: program.steered)
+        program.release("sent")
 
-    assert until(world, agent, "completed").outcome.response == "Heard 1."
-    later = program.steered if steering == "taken" else program.prompts[1:]
-    assert later == ["Message:\n!ping"] and len(program.prompts) == (1 if steering == "taken" else 2)
+        assert until(world, agent, "completed").outcome.response == "Heard 1."
+        later = program.steered + program.prompts[1:]
+        assert later == ["Message:\n!ping"] * (2 if name == "late" else 1)  # a steer that failed is not heard
+        assert len(program.prompts) == (1 if name == "taken" else 2)
 
 
 def test_a_lone_worker_stops_the_program_at_its_limit_of_steps(world, outside):
@@ -138,7 +139,7 @@ def test_hooks_and_refusals_reach_a_program_whose_reports_are_hostile(world, out
         arguments = {"deep": deep, "long": "y" * 3_000_000, "odd": "\ud800"}
         agent.tool("t", "other", arguments, lambda: "z" * 3_000_000, ask=False, name="a b\x1b[2J" * 99)
         agent.note(agent.request("terminal/create", {"sessionId": agent.id})["error"]["code"])
-        agent.run("rm -rf precious")  # it ends its turn at the refusal
+        return agent.run("rm -rf precious")  # it ends its turn at the refusal
 
     program = outside(hostile)
     after = {"type": "command", "command": "echo format it >&2; exit 2"}

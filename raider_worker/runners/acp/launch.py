@@ -43,3 +43,4 @@ class Launch:
     warnings: list[str] = field(default_factory=list)
     has_prompt: bool = False  # it carries `Setup.prompt`; otherwise that precedes the first message
     has_model: bool = False  # it carries `Setup.model`; otherwise the session's options are searched for it
+    has_effort: bool = False  # likewise

@@ -4,6 +4,7 @@ import asyncio
 
 from anyio.abc import TaskGroup
 
+from raider_worker.protocol.errors import RunError
 from raider_worker.protocol.outcome import Outcome
 from raider_worker.runners.acp.context import Context
 from raider_worker.runners.acp.hall_calls import HallCalls
@@ -89,5 +90,5 @@ class AcpRun(Run):
 class AcpConversation(AcpRun, ConversationRun):
     async def _answer(self, journal: Journal, toolset: Toolset, calls: ToolCallRunner) -> str:
         if self._turn and self._turn.compacts:
-            return "An outside agent compacts its own conversation, when it needs to."
+            raise RunError("refused", "an outside agent compacts its own conversation, when it needs to")
         return await super()._answer(journal, toolset, calls)

@@ -24,8 +24,8 @@ class Speech:
         self._timer: asyncio.TimerHandle | None = None
 
     @property
-    def has_text(self) -> bool:
-        return bool(self._text.strip())
+    def text(self) -> str:
+        return self._text.strip()
 
     def say(self, text: str) -> None:
         if len(self._text) <= MAX_MESSAGE:

@@ -50,7 +50,7 @@ async def started(context: Context, prompt: str) -> AsyncIterator[Session]:
             params = {"cwd": str(setup.directory), "mcpServers": servers, **launch.session}
             await open_session(context, session, params)
             await session.choose("model", None if launch.has_model else setup.model, "model")
-            await session.choose("thought_level", setup.effort, "effort")
+            await session.choose("thought_level", None if launch.has_effort else setup.effort, "effort")
             await profile.prepare(session, setup)
         except Exception as error:
             raise await program.explain(error) from None

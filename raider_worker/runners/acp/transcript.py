@@ -48,6 +48,7 @@ class Transcript:
         self.sent = 0  # messages of the conversation; the journal says so once the program has reacted
         self.is_message_over = False  # more text begins another message
         self.has_refused = False  # the last call
+        self.has_failed = False  # the turn
         self._calls = calls
         self._journal = calls.journal
         self._secrets = calls.job.fingerprints
@@ -63,6 +64,7 @@ class Transcript:
 
     def apply(self, update: Json) -> None:
         """An update of another kind or shape is skipped, as ACP asks."""
+        self.has_failed |= self._profile.reports_failure(update)
         match update:
             case {"sessionUpdate": "agent_message_chunk", "content": block}:
                 self._say(reports.text_of(block), update.get("messageId"))
@@ -133,7 +135,7 @@ class Transcript:
             if call.id in self._open and stop == "end":
                 self._end(call, "unknown", Result(OUTCOME_UNKNOWN))
         self._known, self._open = {}, {}
-        if stop == "end" or self.speech.has_text:
+        if stop == "end" or self.speech.text:
             self._write_message(stop)
         self._count_step()
 
@@ -145,7 +147,7 @@ class Transcript:
     def _say(self, text: str, message_id: object) -> None:
         if not text:
             return
-        if (self.is_message_over or message_id != self._message_id) and self.speech.has_text:
+        if (self.is_message_over or message_id != self._message_id) and self.speech.text:
             self._write_message("pause")
         self.is_message_over, self._message_id = False, message_id
         self.speech.say(text)

@@ -29,6 +29,8 @@ from raider_worker.runners.raider.repetition import check_repeats
 from raider_worker.sessions.records import MessageRecord
 
 _POLL = 0.25  # seconds between two looks for mail, in a turn that can be steered
+_INTERNAL_ERROR = -32603
+_MAX_CUT_TURNS = 5  # in a row
 _CONTINUE = "Your run was cut off. Check what you have done so far, and continue the task."
 _STOP_REASONS = {
     "max_tokens": ("max_tokens", "reached its model's output limit"),
@@ -50,6 +52,7 @@ class Turns:
         self._fetched: list[str] = []
         self._feedback: list[str] = []  # from hooks, which the model must get before the run ends
         self._is_steerable = False
+        self._cut_turns = 0
 
     async def run(self) -> str:
         context, history = self.context, self._history
@@ -94,7 +97,8 @@ class Turns:
             raise RunError("session", "it has no task: its journal is missing, or a plugin removed the input")
         session, transcript = await self.keeper.session(), self._transcript
         await session.keep_asking()
-        self._tell([*transcript.notes] if self._unsent() else [*transcript.notes, _CONTINUE])
+        self._tell([*transcript.notes])
+        self._tell([] if self._unsent() else [_CONTINUE])
         transcript.notes.clear()
         prompt, transcript.sent = self._prompt(session, []), len(self._history.messages)
         self._is_steerable, transcript.has_refused = self.context.profile.can_steer(session), False
@@ -110,8 +114,9 @@ class Turns:
                 raise await session.program.explain(error) from None
             raise
         # Some programs end their turn at a refusal, where a model that knew the reason would go on.
-        was_cut = transcript.has_refused and not (transcript.speech.has_text or self._history.answer)
-        transcript.end_turn("pause" if was_cut or reply["stopReason"] == "cancelled" else "end")
+        is_silent = transcript.has_refused and not (transcript.speech.text or self._history.answer)
+        self._cut_turns = self._cut_turns + 1 if is_silent or reply["stopReason"] == "cancelled" else 0
+        transcript.end_turn("pause" if 0 < self._cut_turns < _MAX_CUT_TURNS else "end")
         self._tell(self._feedback)
         self._feedback.clear()
 
@@ -149,6 +154,8 @@ class Turns:
         session.usage.publish(self.context, reply.result() if has_replied else {})
 
     def _check_stop_reason(self, reply: Json) -> None:
+        if self._transcript.has_failed:
+            raise RequestError(_INTERNAL_ERROR, self._transcript.speech.text or "it gave no reason")
         stop = str(reply.get("stopReason"))
         if stop == "end_turn" or (stop == "cancelled" and (self._transcript.has_refused or self._unsent())):
             return

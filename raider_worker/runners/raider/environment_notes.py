@@ -17,6 +17,7 @@ from raider_worker.protocol.conversation import Assistant, well_formed
 from raider_worker.protocol.markup import element
 from raider_worker.protocol.messages import Assignment
 from raider_worker.protocol.redaction import redact
+from raider_worker.protocol.runners import is_outside
 from raider_worker.protocol.tool_calls import ToolError
 from raider_worker.runners.raider.reached_instructions import ReachedInstructions
 from raider_worker.sessions.journal import Journal
@@ -128,7 +129,8 @@ class EnvironmentNotes:
         system = os.uname()
         name = "macOS" if system.sysname == "Darwin" else system.sysname
         lines = [f"Date: {today}", f"Platform: {name} {system.machine}"]
-        if "bash" in self._tools and (venv := find_venv(self._folder, os.environ)):
+        has_our_shell = "bash" in self._tools and not is_outside(self._job.role.runner)
+        if has_our_shell and (venv := find_venv(self._folder, os.environ)):
             lines.append(f"Python environment: {venv.name}, which is active in your commands")
         job = self._job
         if (check := job.settings.merge_check) and (job.depth or job.worktree or "hall_merge" in self._tools):

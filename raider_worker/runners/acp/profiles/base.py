@@ -81,6 +81,10 @@ class Profile:
         reply = await peer.request("_session/steering", {"sessionId": peer.id, **params})
         return reply.get("outcome") == "injected"
 
+    def reports_failure(self, update: Json) -> bool:
+        """Whether a session update means that the turn has failed, however it ends. Its text says why."""
+        return False
+
     def needs_login(self, error: RequestError) -> bool:
         return error.code == _AUTH_REQUIRED
 

@@ -80,6 +80,7 @@ class Claude(Profile):
             "_meta": {"systemPrompt": {"append": setup.prompt}, "claudeCode": {"options": options}}
         }
         launch.has_prompt = launch.has_model = True
+        launch.has_effort = setup.effort in _EFFORTS
         return launch
 
     def sandbox_private(self, setup: Setup) -> list[Path]:
