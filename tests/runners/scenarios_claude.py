@@ -1,14 +1,16 @@
 import json
 import time
-from threading import Barrier
+from threading import Barrier, Event
 
 import pytest
 
 from tests.runners.claude import PROGRAM
-from tests.runners.stage import KEY, flags
+from tests.runners.stage import KEY, flags, said
+from tests.support.daemon import spawn, until
 from tests.support.git import write_files
 from tests.support.model import Reply
 from tests.support.plays import define
+from tests.support.world import eventually
 
 
 @pytest.mark.parametrize(
@@ -26,7 +28,7 @@ def test_claude_works_with_its_own_login_until_the_plan_is_used_up(world, stage,
 
     run = world.hall("run", "JOB-work", "--runner", "claude", "--budget", "1", *sandbox)
     assert run.stdout == "Finished.\n" and "cannot be enforced" in run.stderr
-    assert "limit" in world.json("run", "--continue", "More", code=1)["error"]
+    assert world.json("run", "--continue", "More", *sandbox, code=1)["reason"] == "plan_limit"
 
 
 def test_claude_sees_every_definition_and_runs_two_subagents_at_once(world, stage):
@@ -39,3 +41,18 @@ def test_claude_sees_every_definition_and_runs_two_subagents_at_once(world, stag
     last = model.asked("lead")[-1]
     assert sorted(result[:7] for result in last.results) == ["Child 0", "Child 1"]
     assert "kind-19" in json.dumps(last.body["tools"])
+
+
+def test_mail_does_not_end_claudes_wait_for_a_subagent(world, stage):
+    define(world, "helper", runner="raider")
+    go = Event()
+    call = PROGRAM.hall("agent", description="A job", prompt="JOB-child", subagent_type="helper")
+    model = stage(lead=[call, "Finished."], child=[Reply("CHILD-REPORT", until=go)])
+    lead = spawn(world, "JOB-lead", *flags(PROGRAM))
+    eventually(lambda: model.asked("child"), "the child's request")
+    world.hall("send", lead, "A-LETTER")
+    world.hall("ps")  # time for the letter to arrive
+    go.set()
+    until(world, lead, "completed")
+    last = model.asked("lead")[-1]
+    assert last.results[0].startswith("CHILD-REPORT") and said(last).count("A-LETTER") == 1
