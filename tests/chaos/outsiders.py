@@ -68,6 +68,12 @@ class Programs:
 
 def take_turn(agent, children):
     """Runs in the program. It knows only what its session holds."""
+
+    def call(tool, **arguments):
+        result = agent.hall(tool, **arguments)
+        agent.check_cancelled()  # the call is refused then
+        return result or ""
+
     name = re.search(r"TASK (\w+)", agent.heard[0])[1]
     agent.note({"name": name, "session": agent.id})
     with suppress(Exception):  # the provider fails now and then
@@ -75,15 +81,13 @@ def take_turn(agent, children):
     if agent.once(name):
         agent.run(f"{STRAY} sleep 0.1")
     for child in children[name]:
-        if child not in agent.hall("hall_status"):
-            agent.hall(
-                "agent", description="work", prompt=f"TASK {child}", name=child, run_in_background=True
-            )
+        if child not in call("hall_status"):
+            call("agent", description="work", prompt=f"TASK {child}", name=child, run_in_background=True)
         known = without_last_words("\n".join(agent.heard))
         has_failed = f'Agent {child} ("work") failed' in known and f"REPORT {child} " not in known
         if has_failed or agent.once(f"greeting-{child}"):
             note = f"NOTE {child} {uuid.uuid4().hex};"
-            if agent.hall("send_message", to=child, message=note).startswith("Sent"):
+            if call("send_message", to=child, message=note).startswith("Sent"):
                 agent.note({"to": child, "text": note})
     known = without_last_words("\n".join(agent.heard))
     is_done = all(f"REPORT {child} " in known for child in children[name])

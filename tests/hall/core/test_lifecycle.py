@@ -188,4 +188,5 @@ def lines_run(size):
 
 
 def test_an_event_costs_the_same_however_many_agents_there_are():
+    lines_run(5)  # the first round in a process also compiles and caches patterns
     assert lines_run(300) == lines_run(5) > 0
