@@ -115,6 +115,13 @@ class Codex(Profile):
             return [*super().actions(call), unmapped(call)]  # only its diff says where a file is moved to
         return super().actions(call)
 
+    def reports_failure(self, update: Json) -> bool:
+        """After a failed model call, the adapter gives the error as text and ends the turn as usual."""
+        match update:
+            case {"_meta": {"codex": {"threadStatus": {"type": "systemError"}}}}:
+                return True
+        return False
+
     def login_advice(self) -> str:
         return "run `codex-acp cli login`"
 
