@@ -68,7 +68,10 @@ async def serve_tools(loopback: Loopback, current: Callable[[], HallCalls]) -> A
     async def keep_sessions(*, task_status: anyio.abc.TaskStatus[None]) -> None:
         async with sessions.run():  # in a task, or its task group would wrap the errors of our caller
             task_status.started()
-            await anyio.sleep_forever()
+            try:
+                await anyio.sleep_forever()
+            finally:  # a program may still close its session as it exits
+                loopback.mount(f"/{HALL_SERVER}", Response(status_code=503))
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"].endswith("/lines"):
@@ -85,10 +88,7 @@ async def serve_tools(loopback: Loopback, current: Callable[[], HallCalls]) -> A
 
     async with background() as tasks:
         await tasks.start(keep_sessions)
-        try:
-            yield ToolServer(loopback.mount(f"/{HALL_SERVER}", app), loopback.token)
-        finally:  # a program may still close its session as it exits
-            loopback.mount(f"/{HALL_SERVER}", Response(status_code=503))
+        yield ToolServer(loopback.mount(f"/{HALL_SERVER}", app), loopback.token)
 
 
 def _served_name(name: str) -> str:

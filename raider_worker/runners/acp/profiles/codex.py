@@ -20,6 +20,8 @@ from raider_worker.runners.acp.profiles.base import Peer, Profile
 _WEEK = 7 * 24 * 3600  # seconds; Codex has no value for "no timeout"
 _PROVIDER = "raider_hall"
 _TOKEN = "RAIDER_HALL_PROXY_TOKEN"
+_SETTINGS_FILES = ("config.toml", ".env", "AGENTS.md", "AGENTS.override.md")
+_SETTINGS_FOLDERS = ("rules", "skills", "plugins")
 _FEATURES_OFF = (
     *("multi_agent", "multi_agent_v2", "goals", "memories"),  # they start agents or turns of their own
     *("apps", "plugins", "browser_use", "computer_use", "image_generation"),  # they act without asking
@@ -46,18 +48,18 @@ class Codex(Profile):
             "NO_BROWSER": "1",
         }
         if setup.access:
-            variables |= {"MODEL_PROVIDER": _PROVIDER, _TOKEN: setup.access.token, **_private_home(setup)}
-        else:
-            for file in sorted(_home(setup).glob("rules/*.rules")):
-                launch.warnings.append(f"Codex runs what {file} allows without asking the Hall")
+            _make_settings(home := _home(setup))
+            variables |= {"MODEL_PROVIDER": _PROVIDER, _TOKEN: setup.access.token, "CODEX_HOME": str(home)}
+        for file in sorted(_home(setup).glob("rules/*.rules")):
+            launch.warnings.append(f"Codex runs what {file} allows without asking the Hall")
         prompt = {"mode": "append", "content": [{"type": "text", "text": setup.prompt}]}
         launch.session = {"systemPrompt": prompt, "mcpServers": []}
-        launch.has_prompt = launch.has_model = True
+        launch.has_prompt = launch.has_model = launch.has_effort = True
         return launch
 
     def _config(self, setup: Setup) -> Json:
         """Overrides the user's config.toml for this session."""
-        servers: Json = {name: {"enabled": False} for name in _own_servers(setup) if not setup.access}
+        servers: Json = {name: {"enabled": False} for name in _own_servers(setup)}
         while self._server in servers:  # Codex would merge two servers of one name
             self._server += "_run"
         servers[self._server] = {
@@ -89,11 +91,14 @@ class Codex(Profile):
         return config
 
     def sandbox_folders(self, setup: Setup) -> list[Path]:
-        return [_sessions(setup)] if setup.access else [_home(setup), _home(setup) / "auth.json"]
+        return [_home(setup)] if setup.access else [_home(setup), _home(setup) / "auth.json"]
 
     def sandbox_settings(self, setup: Setup) -> list[Path]:
-        names = ("config.toml", ".env", "hooks.json", "AGENTS.md", "rules", "skills", "plugins", "packages")
-        return [setup.scratch / "codex", *(_home(setup) / name for name in names if not setup.access)]
+        names = _SETTINGS_FILES + _SETTINGS_FOLDERS + (() if setup.access else ("hooks.json", "packages"))
+        return [setup.scratch / "codex", *(_home(setup) / name for name in names)]
+
+    def sandbox_private(self, setup: Setup) -> list[Path]:
+        return [_home(setup) / name for name in ("tmp", ".tmp", "shell_snapshots")]
 
     async def prepare(self, peer: Peer, setup: Setup) -> None:
         await super().prepare(peer, setup)
@@ -130,20 +135,18 @@ class Codex(Profile):
 
 
 def _home(setup: Setup) -> Path:
-    return Path(setup.environment.get("CODEX_HOME") or Path.home() / ".codex")
+    """With a key it needs no login, so it gets a home without the user's settings and allow rules."""
+    users = Path(setup.environment.get("CODEX_HOME") or Path.home() / ".codex")
+    return users / "raider-hall" if setup.access else users
 
 
-def _sessions(setup: Setup) -> Path:
-    return _home(setup) / "raider-hall"
-
-
-def _private_home(setup: Setup) -> dict[str, str]:
-    """With a key it needs no login, and so it need not see the user's settings and allow rules."""
-    home = setup.scratch / "home"
-    home.mkdir()
-    (_sessions(setup) / "sessions").mkdir(0o700, parents=True, exist_ok=True)
-    (home / "sessions").symlink_to(_sessions(setup) / "sessions")
-    return {"CODEX_HOME": str(home), "CODEX_SQLITE_HOME": str(_sessions(setup))}
+def _make_settings(home: Path) -> None:
+    """They are empty, and exist so that a sandbox can keep them read-only."""
+    home.mkdir(0o700, parents=True, exist_ok=True)
+    for name in _SETTINGS_FILES:
+        (home / name).touch()
+    for name in _SETTINGS_FOLDERS:
+        (home / name).mkdir(exist_ok=True)
 
 
 def _own_servers(setup: Setup) -> list[str]:

@@ -51,6 +51,7 @@ _RISKY_VARIABLE = re.compile(
 
 class Gemini(Profile):
     asking_mode = "default"
+    drops_unfinished_turns = True
     login_hosts = ("*.googleapis.com",)
 
     def launch(self, setup: Setup) -> Launch:
