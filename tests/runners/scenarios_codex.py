@@ -20,9 +20,10 @@ def test_it_asks_even_before_a_command_that_only_reads(world, stage, program):
     mixed_quotes = """echo 'a' "$PWD" b"""
     model = stage(work=[program.shell("cat private.txt"), program.shell(mixed_quotes), "Finished."])
     rules = "-o", "permissions.deny=Read(private.txt)", "--allow", "Bash(echo *)"
-    assert world.json("run", "JOB-work", *flags(program), *rules)["response"] == "Finished."
+    document = world.json("run", "JOB-work", *flags(program), *rules)
     assert "PRIVATE-TEXT" not in said(model.asked("work")[-1])
     assert f"a {world.root} b" in model.asked("work")[-1].results[1]
+    assert f"a {world.root} b" in world.hall("session", "show", document["session"]).stdout
 
 
 @both

@@ -7,6 +7,8 @@ from raider_worker.runners.acp.launch import Json
 
 Action = tuple[str, Json]  # the name of one of our tools, and its arguments
 
+_MAX_PRINTED = 200_000  # characters
+
 
 @dataclass
 class ProgramCall:
@@ -18,6 +20,7 @@ class ProgramCall:
     status: str = "pending"
     input: Json = field(default_factory=dict)
     output: Any = None
+    printed: str = ""  # by its command, if that is reported in pieces
     content: list[Json] = field(default_factory=list)  # ACP's items: text, diffs and terminals
     paths: list[str] = field(default_factory=list)  # its `locations`
     meta: Json = field(default_factory=dict)
@@ -41,3 +44,6 @@ class ProgramCall:
             self.paths = [path for path in paths if isinstance(path, str)]
         if isinstance(meta := fields.get("_meta"), dict):
             self.meta |= meta
+            match meta.get("terminal_output_delta"):  # an extension of ACP that some adapters use
+                case {"data": str(piece)} if len(self.printed) < _MAX_PRINTED:
+                    self.printed += piece

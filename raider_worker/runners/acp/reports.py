@@ -55,7 +55,7 @@ def result_of(call: ProgramCall, secrets: Secrets) -> Result:
             case {"type": "diff", "newText": str(new)}:
                 old = item.get("oldText") if isinstance(item.get("oldText"), str) else ""
                 edits.append((old or "", new))
-    text = "\n".join(texts) or _output_text(call.output)
+    text = "\n".join(texts) or call.printed or _output_text(call.output)
     if sum(len(old) + len(new) for old, new in edits) > MAX_TEXT:
         edits = []
     return Result(

@@ -98,7 +98,7 @@ class Codex(Profile):
         return [setup.scratch / "codex", *(_home(setup) / name for name in names)]
 
     def sandbox_private(self, setup: Setup) -> list[Path]:
-        return [_home(setup) / name for name in ("tmp", ".tmp", "shell_snapshots")]
+        return [_home(setup) / name for name in ("tmp", "shell_snapshots")]
 
     async def prepare(self, peer: Peer, setup: Setup) -> None:
         await super().prepare(peer, setup)
