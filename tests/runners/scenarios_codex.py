@@ -23,7 +23,7 @@ def test_it_asks_even_before_a_command_that_only_reads(world, stage, program):
     document = world.json("run", "JOB-work", *flags(program), *rules)
     assert "PRIVATE-TEXT" not in said(model.asked("work")[-1])
     assert f"a {world.root} b" in model.asked("work")[-1].results[1]
-    assert f"a {world.root} b" in world.hall("session", "show", document["session"]).stdout
+    assert f"a {world.root} b" in world.hall("session", "show", document["session"]["id"]).stdout
 
 
 @both

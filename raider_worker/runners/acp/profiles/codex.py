@@ -26,6 +26,7 @@ _FEATURES_OFF = (
     *("multi_agent", "multi_agent_v2", "goals", "memories"),  # they start agents or turns of their own
     *("apps", "plugins", "browser_use", "computer_use", "image_generation"),  # they act without asking
     *("hooks", "skill_mcp_dependency_install", "shell_snapshot"),
+    "instant_interrupt",  # or mail would cut a running call short
     "unified_exec_tty",  # with a terminal, the model could type more commands into an allowed one
 )
 
