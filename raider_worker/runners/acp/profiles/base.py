@@ -28,7 +28,6 @@ class Peer(Protocol):
 class Profile:
     asking_mode: str | None = None  # the session mode in which it asks before it acts
     login_hosts: tuple[str, ...] = ()  # what it reaches from a sandbox with its login; `*` is any text
-    drops_unfinished_turns = False  # a turn that is cancelled or fails vanishes from its session
     reads_instructions = False  # it loads the project's instruction files itself, so we leave them out
     steering_stops_calls = False  # so mail waits until none of its tool calls is running
 
