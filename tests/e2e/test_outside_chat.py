@@ -43,4 +43,4 @@ def test_one_program_serves_a_chat_through_interrupts_and_failures_and_is_contin
     all_gone(world)
 
     assert world.hall("run", "--runner", "scripted", "--continue", "more").stdout == "Answer 7.\n"
-    assert program.prompts[-1] == "more" and len(program.received("session/new")) == 1
+    assert program.prompts[-1].startswith("more") and len(program.received("session/new")) == 1

@@ -1,6 +1,8 @@
 """An outside agent's turns: what it is told, how its mail reaches it, and what is recorded of its work."""
 
 import json
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -116,6 +118,33 @@ def test_a_lone_worker_stops_the_program_at_its_limit_of_steps(world, outside):
     assert (document["reason"], document["partial"]) == ("max_iterations", "Step 2.")
     assert sorted(file.name for file in world.root.glob("[0-9]")) == ["0", "1"]
     all_gone(world)
+
+
+def test_a_program_gets_its_model_is_warned_when_it_loops_and_is_then_stopped(world, outside):
+    def offer(agent, method, params):
+        if method == "session/new":
+            models = [{"group": "g", "options": [{"value": "small"}, {"value": "big"}]}]
+            return {"sessionId": "s", "configOptions": [{"id": "m", "category": "model", "options": models}]}
+        if method == "session/prompt":  # it stays in one turn, which only a cancel ends
+            call = {"sessionUpdate": "tool_call", "toolCallId": "same", "status": "completed", "name": "look"}
+            for _ in range(3):
+                agent.send(method="session/update", params={"sessionId": "s", "update": call})
+            log = Path(sys.argv[1], "log.jsonl")
+            agent.wait(
+                lambda: log.read_text().count("session/cancel") >= log.read_text().count("session/prompt")
+            )
+            return {"stopReason": "cancelled"}
+        return {} if method == "session/set_config_option" else None
+
+    program = outside(before=offer)
+    define(world, "keen", effort="high", runner="scripted")
+    flags = ["--agent", "keen", "--model", "big", "-o", "max_repeats=4", "-o", "timeout=60"]
+    errors = world.hall(*flags, "go", command="raider-worker", code=1).stderr
+    assert program.received("session/set_config_option") == [
+        {"sessionId": "s", "configId": "m", "value": "big"}
+    ]
+    assert "uses its own effort in place of high" in errors and "despite a warning" in errors
+    assert program.prompts[1].startswith("You are repeating yourself")
 
 
 def test_hooks_and_refusals_reach_a_program_whose_reports_are_hostile(world, outside):

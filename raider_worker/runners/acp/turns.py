@@ -147,6 +147,11 @@ class Turns:
         has_replied = reply.done() and reply.exception() is None
         if has_replied:
             self._transcript.confirm_sent()
+            if (
+                reply.result().get("stopReason") == "cancelled"
+                and self.context.profile.drops_unfinished_turns
+            ):
+                self.keeper.release()
         else:
             reply.cancel()
             self.keeper.release()
