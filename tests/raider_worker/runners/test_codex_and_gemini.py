@@ -98,6 +98,8 @@ def test_a_call_of_gemini_is_read_from_its_id_and_title():
         ("bash", {"command": "mcp_hall_agent", "working_directory": "app/[id]"})
     ]
     assert Gemini().actions(grep) == [("grep", {"pattern": "key", "path": "secrets"})]
+    for grep.title in ("'key| within docs'", "'key' within src/.../deep"):
+        assert Gemini().actions(grep)[0][1]["path"] == "."
     assert [Gemini().hall_tool(call) for call in (shell, ProgramCall("mcp_hall_agent__1"))] == [None, "agent"]
 
 

@@ -110,8 +110,10 @@ class Gemini(Profile):
             case "list_directory":
                 return [("glob", {"pattern": "*", "path": call.title})]
             case "glob" | "grep_search" as tool:
-                pattern, _, folder = call.title.partition(" within ")
-                arguments = {"pattern": pattern.strip("'"), "path": folder or "."}
+                # A folder that it has shortened, or that may be part of the pattern, counts as any.
+                found = re.fullmatch(r"(?s)(.*) within (?!.*\.\.\.)([\w./-]+)", call.title)
+                pattern, folder = found.groups() if found else (call.title, ".")
+                arguments = {"pattern": pattern.strip("'"), "path": folder}
                 return [(tool.removesuffix("_search"), arguments)]
         return super().actions(call)
 
