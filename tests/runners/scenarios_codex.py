@@ -18,9 +18,11 @@ both = pytest.mark.parametrize("program", [codex, gemini], ids=["codex", "gemini
 def test_it_asks_even_before_a_command_that_only_reads(world, stage, program):
     world.write("private.txt", "PRIVATE-TEXT")
     mixed_quotes = """echo 'a' "$PWD" b"""
-    model = stage(work=[program.shell("cat private.txt"), program.shell(mixed_quotes), "Finished."])
+    model = stage(work=[*map(program.shell, ("cat private.txt", mixed_quotes, "> .git/HEAD")), "Finished."])
     rules = "-o", "permissions.deny=Read(private.txt)", "--allow", "Bash(echo *)"
     document = world.json("run", "JOB-work", *flags(program), *rules)
+    assert (world.root / ".git/HEAD").read_text()
+    assert program.hall("web_fetch")[0] in model.asked("work")[0].tools
     assert "PRIVATE-TEXT" not in said(model.asked("work")[-1])
     assert f"a {world.root} b" in model.asked("work")[-1].results[1]
     assert f"a {world.root} b" in world.hall("session", "show", document["session"]["id"]).stdout

@@ -35,9 +35,10 @@ _RECOVERED = "These calls of yours have ended meanwhile, with these results. Do 
 _COMES_AS_MAIL = "Your turn has ended. The call goes on, and a notification will bring its result."
 
 
-def hall_toolbox(tools: Iterable[Tool]) -> Toolbox:
+def hall_toolbox(tools: Iterable[Tool], lacking: tuple[str, ...]) -> Toolbox:
     """Those of an agent's tools that the Hall serves. None is held back: a program lists them only once."""
-    return Toolbox(replace(tool, held_back=False) for tool in tools if tool.name not in _PROGRAMS_OWN)
+    own = set(_PROGRAMS_OWN).difference(lacking)
+    return Toolbox(replace(tool, held_back=False) for tool in tools if tool.name not in own)
 
 
 @dataclass(eq=False)
@@ -56,9 +57,10 @@ class HallCalls(anyio.AsyncContextManagerMixin):
         calls: ToolCallRunner,
         begin: Callable[[str, dict[str, Any], str], tuple[str, ToolCall]],
         settle: Callable[[], Awaitable[None]],
+        lacking: tuple[str, ...] = (),
     ) -> None:
         """`begin` journals a call and labels it. `settle` runs whenever the last open call has ended."""
-        self.toolbox = hall_toolbox(calls.toolbox.tools)
+        self.toolbox = hall_toolbox(calls.toolbox.tools, lacking)
         self._runner = calls
         self._begin = begin
         self._settle = settle

@@ -51,6 +51,13 @@ async def _take_up(context: Context, session: Session, params: Json) -> str:
         raise
     finally:
         session.program.on_message = lambda _: None
+    handed = [one for one in journal.history.messages[: journal.history.handed] if isinstance(one, User)]
+    if (
+        context.profile.drops_unfinished_turns
+        and handed
+        and handed[-1].content.strip() not in "".join(replayed)
+    ):
+        return "it has dropped its unfinished turn from its session"
     if (count := count_received(journal.history, replayed)) > journal.history.handed:
         journal.write(Handed(count=count))
     return ""

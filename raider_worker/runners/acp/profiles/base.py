@@ -30,6 +30,7 @@ class Profile:
     login_hosts: tuple[str, ...] = ()  # what it reaches from a sandbox with its login; `*` is any text
     reads_instructions = False  # it loads the project's instruction files itself, so we leave them out
     steering_stops_calls = False  # so mail waits until none of its tool calls is running
+    lacking_tools: tuple[str, ...] = ()  # its own cannot be checked and are off, so the Hall serves ours
     drops_unfinished_turns = False  # a turn that is cancelled or fails vanishes from its session
 
     def launch(self, setup: Setup) -> Launch:

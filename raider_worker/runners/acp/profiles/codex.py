@@ -33,6 +33,7 @@ _FEATURES_OFF = (
 
 class Codex(Profile):
     asking_mode = "read-only"  # the strictest; `codex_filter` makes it ask about more
+    lacking_tools = ("web_fetch", "web_search")
     login_hosts = ("chatgpt.com", "auth.openai.com", "api.openai.com")
 
     def __init__(self) -> None:

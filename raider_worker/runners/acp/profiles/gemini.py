@@ -52,6 +52,7 @@ _RISKY_VARIABLE = re.compile(
 class Gemini(Profile):
     asking_mode = "default"
     drops_unfinished_turns = True
+    lacking_tools = ("web_fetch", "web_search")
     login_hosts = ("*.googleapis.com",)
 
     def launch(self, setup: Setup) -> Launch:
