@@ -71,6 +71,7 @@ def test_a_briefed_lead_works_waits_for_its_child_and_is_shown_like_any_agent(wo
         "plugin_before_llm_call of the plugin" in e["message"] for e in of_type(events, "agent.warning")
     )
     journal = json.dumps(world.journal(session := document["session"]["id"]))
+    assert world.journal(session)[-1]["metrics"]["tool_calls"] == 5
     assert "Let me think." in journal and key not in journal + output
     shown = world.hall("session", "show", session).stdout
     assert all(text in shown for text in ("Looking.", "ls slow", "All done.")) and "unknown" not in shown

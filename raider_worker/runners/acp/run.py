@@ -31,7 +31,7 @@ class AcpRun(Run):
 
     async def _answer(self, journal: Journal, toolset: Toolset, calls: ToolCallRunner) -> str:
         keeper = self._keeper_for(self._build_context(journal, toolset, calls))
-        context = keeper.context
+        context, earlier_calls = keeper.context, journal.history.calls
         inbox = self._build_inbox(
             journal, toolset, reaches_instructions=not context.profile.reads_instructions
         )
@@ -47,6 +47,8 @@ class AcpRun(Run):
             if context.job.is_conversation:  # its next turn must not take them up
                 calls.cancel()
             raise
+        finally:
+            context.meter.tool_calls = journal.history.calls - earlier_calls
 
     def _build_context(self, journal: Journal, toolset: Toolset, calls: ToolCallRunner) -> Context:
         program = self._job.settings.runners[self._job.role.runner]

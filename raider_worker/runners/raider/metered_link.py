@@ -17,7 +17,7 @@ class MeteredLink:
         self._usage = Usage()
         self._cost: float | None = 0.0
         self._models: dict[str, None] = {}
-        self._calls = self._tool_calls = 0
+        self._calls = self.tool_calls = 0
 
     def emit(self, event: stream.StreamEvent) -> None:
         self._link.emit(event)
@@ -31,7 +31,7 @@ class MeteredLink:
     async def complete(self, request: ModelRequest) -> Completion:
         completion = await self._complete_with_effort(request)
         self.count(completion.model or request.model, completion.usage, completion.cost)
-        self._tool_calls += len(completion.message.calls)
+        self.tool_calls += len(completion.message.calls)
         return completion
 
     def count(self, model: str, usage: Usage, cost: float | None) -> None:
@@ -43,7 +43,7 @@ class MeteredLink:
     def metrics(self, seconds: float) -> Metrics:
         usage = TotalUsage(**asdict(self._usage), calls=self._calls, models=[*self._models])
         cost = self._cost and round(self._cost, 8)
-        return Metrics(cost, 1, self._calls, self._tool_calls, round(seconds * 1000), usage)
+        return Metrics(cost, 1, self._calls, self.tool_calls, round(seconds * 1000), usage)
 
     async def _complete_with_effort(self, request: ModelRequest) -> Completion:
         """Models differ in the efforts that they take, and an agent file cannot know its model."""
