@@ -176,7 +176,8 @@ def test_a_budget_stops_it(world, stage, program):
 @pytest.mark.parametrize("victim", ["worker", "hall"])
 def test_it_resumes_its_session_after_kill_9(world, stage, program, victim):
     go = Event()
-    model = stage(work=[program.shell("echo once >> marks; echo MARKED"), Reply("Finished.", until=go)])
+    mark, finish = program.shell("echo once >> marks; echo MARKED"), Reply("Finished.", until=go)
+    model = stage(work=[lambda request: finish if "MARKED" in said(request) else mark])
     lead = spawn(world, "JOB-work", *flags(program), "--allow", "Bash")
     eventually(lambda: len(model.asked("work")) == 2, "its second request")
     worker = worker_of(world, lead)
@@ -193,7 +194,9 @@ def test_it_resumes_its_session_after_kill_9(world, stage, program, victim):
     assert until(world, lead, "completed").outcome.response == "Finished."
     assert (world.root / "marks").read_text() == "once\n"
     last = model.asked("work")[-1]
-    assert "MARKED" in last.results[0] and said(last).count("JOB-work") == 1
+    assert said(last).count("JOB-work") == 1
+    if (program.name, victim) != ("gemini", "hall"):  # it may drop the cancelled turn, and get a summary
+        assert "MARKED" in last.results[0]
 
 
 @each_program
