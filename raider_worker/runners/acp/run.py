@@ -76,7 +76,7 @@ class AcpRun(Run):
             transcript=transcript,
             failure=asyncio.get_running_loop().create_future(),
         )
-        context.hall = HallCalls(calls, transcript.open_call, settle)
+        context.hall = HallCalls(calls, transcript.open_call, settle, profile.lacking_tools)
         return context
 
     def _keeper_for(self, context: Context) -> Keeper:
