@@ -22,10 +22,13 @@ def test_rules_hooks_and_the_worktree_decide_and_the_model_learns_why(world, out
             [agent.request(name, where).get("error") for name in ("fs/write_text_file", "terminal/create")]
         )
         agent.run("rm kept", ask=False)
+        agent.mode = "auto"
+        agent.update("current_mode_update", currentModeId="auto")
+        agent.wait(lambda: agent.mode == "default")
         agent.wait(lambda: "nobody is there to ask" in " ".join(agent.steered))
         return "Done."
 
-    program = outside(play, steers=True)
+    program = outside(play, steers=True, entry={"profile": "claude"})
     hook = {"command": "grep -q hooked && { echo not that >&2; exit 2; }; true"}
     settings = {
         "permissions": {"deny": ["Bash(rm:*)"]},
@@ -37,6 +40,7 @@ def test_rules_hooks_and_the_worktree_decide_and_the_model_learns_why(world, out
 
     denied = json.loads(result.stdout)["denied"]
     assert [call["by"] for call in denied] == ["rule", "hook", "noninteractive", "worktree"]
+    assert "left the mode in which it asks" in result.stderr + result.stdout
     commands, writes, errors = program.notes
     assert commands == [None] * 3 and writes == [None, "1 written"] and all(errors)
     assert "Bash(rm:*)" in (told := " ".join(program.steered)) and "not that" in told
