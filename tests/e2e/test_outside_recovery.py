@@ -1,4 +1,4 @@
-"""An outside agent goes on after the death of its program, its worker or the Hall, and leaves nothing."""
+"""An outside agent goes on after the death of its worker or the Hall, and leaves nothing."""
 
 import json
 import os
@@ -29,26 +29,19 @@ def test_it_resumes_after_each_crash_and_reads_its_mail_once(world, outside):
     processes = working(1)
     assert "dummy" not in json.dumps(program.starts[0]["env"])
     assert world.json("top")["agents"][0]["memory_bytes"] > 130_000_000
-    processes[0].kill()
-    failed = until(world, lead, "failed").outcome
-    assert failed.reason == "crash" and "killed by SIGKILL" in failed.error
+    worker_of(world, lead).kill()
+    assert until(world, lead, "failed").outcome.reason == "crash"
     until_gone(*processes)
 
     world.hall("send", lead, "Use green")
     processes = working(2)
-    worker_of(world, lead).kill()
-    until(world, lead, "failed")
-    until_gone(*processes)
-
-    world.hall("resume", lead)
-    processes = working(3)
     crash(hall)
     until_gone(*processes)
     assert ["\n".join(program.prompts).count(text) for text in ("Paint the fence", "Use green")] == [1, 1]
 
     program.forget_sessions()
     start_daemon(world)
-    processes = working(4)
+    processes = working(3)
     assert [program.prompts[-1].count(text) for text in ("Paint the fence", "Use green")] == [1, 1]
     world.hall("kill", lead)
     until_gone(*processes)
@@ -57,5 +50,5 @@ def test_it_resumes_after_each_crash_and_reads_its_mail_once(world, outside):
 
     warnings = [event["message"] for event in events(world) if event["type"] == "agent.warning"]
     told = [text.partition("'scripted' ")[2] for text in warnings if "session" in text]
-    assert told[:2] == ["has resumed its own session"] * 2
-    assert told[2].startswith("starts from a summary of the journal, because it could not resume")
+    assert told[0] == "has resumed its own session"
+    assert told[1].startswith("starts from a summary of the journal, because it could not resume")

@@ -64,7 +64,8 @@ class Program:
     async def explain(self, error: Exception) -> Exception:
         """Turns the failure of a request into the error that ends the run."""
         if isinstance(error, RequestError):
-            cause = failures.refusal(self._context, error)
+            if (cause := failures.refusal(self._context, error)).reason != "runner":
+                return cause  # it is known, and the program's log would only bury it
         elif isinstance(error, ConnectionError) and self.has_ended:
             status = await self.wait(_EXIT_SECONDS)
             cause = self._cause or failures.ending(self._context, status, has_spoken=self._has_spoken)

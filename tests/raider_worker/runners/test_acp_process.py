@@ -92,6 +92,7 @@ def closes_its_output(agent):
 
 
 def needs_login(agent):
+    agent.complain("Started in 5 ms")
     agent.demand_login()
 
 
