@@ -1,13 +1,11 @@
 """The commands that control the Hall process, or serve a protocol on standard input and output."""
 
 from functools import partial
-from importlib.util import find_spec
 from typing import Annotated
 
 from typer import Context, Option
 
 from hall.surfaces.cli.options import HERE, Json, Root, RunArguments, read_duration, with_run_flags
-from raider_worker.protocol.errors import ConfigError, needs_extra
 
 # Standard output is for the protocol, and the client chooses its sessions.
 _FOR_ONE_RUN = ("as_json", "stream_json", "session", "continue_last", "issue", "schema", "best_of")
@@ -72,9 +70,6 @@ def mcp(arguments: RunArguments, context: Context) -> None:
 @_with_server_flags
 def acp(arguments: RunArguments) -> None:
     """Serve an agent to an editor. Uses the Agent Client Protocol on stdio."""
-    if find_spec("acp") is None:
-        raise ConfigError(needs_extra("hall acp", "acp"))
-
     from hall.surfaces.acp.agent import serve
 
     serve(arguments.to_request(""))
