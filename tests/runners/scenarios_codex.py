@@ -22,10 +22,18 @@ def test_it_asks_even_before_a_command_that_only_reads(world, stage, program):
     rules = "-o", "permissions.deny=Read(private.txt)", "--allow", "Bash(echo *)"
     document = world.json("run", "JOB-work", *flags(program), *rules)
     assert (world.root / ".git/HEAD").read_text()
-    assert program.hall("web_fetch")[0] in model.asked("work")[0].tools
     assert "PRIVATE-TEXT" not in said(model.asked("work")[-1])
     assert f"a {world.root} b" in model.asked("work")[-1].results[1]
     assert f"a {world.root} b" in world.hall("session", "show", document["session"]["id"]).stdout
+
+
+@both
+def test_it_fetches_through_the_hall(world, stage, program):
+    model = stage(work=[lambda _: program.hall("web_fetch", url=f"{model.url}/page"), "Finished."])
+    document = world.json(
+        "run", "JOB-work", *flags(program), "-o", "permissions.deny=WebFetch(domain:127.0.0.1)"
+    )
+    assert "WebFetch(domain:127.0.0.1)" in said(model.asked("work")[-1]) and document["denied"]
 
 
 @both

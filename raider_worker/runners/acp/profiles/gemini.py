@@ -15,9 +15,17 @@ _HALL_PREFIX = f"mcp_{HALL_SERVER}_"
 # An administrator's policy outranks the user's allow rules.
 _POLICY = f"""
 [[rule]]
-toolName = ["invoke_agent", "google_web_search", "web_fetch", "activate_skill", "enter_plan_mode"]
+toolName = ["invoke_agent", "google_web_search", "activate_skill", "enter_plan_mode"]
 decision = "deny"
 priority = 999
+
+# Its request shows only the start of the addresses. Without a pattern, the Hall's tool would vanish too.
+[[rule]]
+toolName = "web_fetch"
+argsPattern = "."
+decision = "deny"
+denyMessage = "Use {_HALL_PREFIX}web_fetch."
+priority = 997
 
 [[rule]]
 toolName = "*"
