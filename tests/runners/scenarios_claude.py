@@ -56,3 +56,14 @@ def test_mail_does_not_end_claudes_wait_for_a_subagent(world, stage):
     until(world, lead, "completed")
     last = model.asked("lead")[-1]
     assert last.results[0].startswith("CHILD-REPORT") and said(last).count("A-LETTER") == 1
+
+
+def test_claude_chooses_a_model_that_has_a_price_and_asks_before_it_reads(world, stage):
+    world.write("secret.txt", "SECRET-TEXT")
+    reads = [("Read", {"file_path": str(world.root / name)}) for name in ("secret.txt", "README.md")]
+    search = "Grep", {"pattern": "TEXT", "output_mode": "content"}
+    model = stage(work=[*reads, search, PROGRAM.shell("cat secret.txt"), "Finished."])
+    limits = "--budget", "5", "-o", "permissions.deny=Read(secret.txt)"
+    document = world.json("run", "JOB-work @secret.txt", "--runner", "claude", *limits)
+    heard = said(model.asked("work")[-1])
+    assert document["metrics"]["cost_usd"] > 0 and "A project" in heard and "SECRET-TEXT" not in heard
