@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from raider_worker.protocol.errors import RunError
+from raider_worker.protocol.role import Role
 from raider_worker.protocol.runners import RunnerProgram
 from raider_worker.runners.acp.calls import ProgramCall
 from raider_worker.runners.acp.launch import ModelAccess, Setup
@@ -15,8 +16,9 @@ from tests.support.git import write_files
 
 
 def setup_in(folder, model=None, **environment):
+    settings = SimpleNamespace(sandbox=None, endpoints={"anthropic": SimpleNamespace(api="messages")})
     return Setup(
-        job=SimpleNamespace(role=SimpleNamespace(agent="worker"), settings=SimpleNamespace(sandbox=None)),
+        job=SimpleNamespace(role=Role(engine="anthropic", model=""), settings=settings),
         program=RunnerProgram(command=("program",), engine="anthropic"),
         directory=folder,
         scratch=folder,
