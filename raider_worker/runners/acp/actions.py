@@ -3,7 +3,7 @@
 import shlex
 
 from raider_worker.protocol.tool_names import BUILT_IN_TOOLS, portable_name
-from raider_worker.runners.acp.calls import Action, ProgramCall
+from raider_worker.runners.acp.calls import EquivalentCall, ProgramCall
 from raider_worker.runners.acp.launch import Json
 
 SWITCH_MODE = "switch_mode"  # the program wants another mode, or wider permissions
@@ -14,7 +14,7 @@ _FOLDER_KEYS = ("cwd", "workdir", "working_directory", "dir_path", "directory")
 _SHELLS = {f"{folder}{name}" for folder in ("", "/bin/", "/usr/bin/") for name in ("sh", "bash", "zsh")}
 
 
-def actions_by_kind(call: ProgramCall) -> list[Action]:
+def actions_by_kind(call: ProgramCall) -> list[EquivalentCall]:
     """One action for each file. It is empty if the call does not say what it does; a title is only prose."""
     given = call.input
     match call.kind:
@@ -43,7 +43,7 @@ def actions_by_kind(call: ProgramCall) -> list[Action]:
     return []
 
 
-def unmapped(call: ProgramCall) -> Action:
+def unmapped(call: ProgramCall) -> EquivalentCall:
     """Its name is none of ours, so it needs approval. The arguments are for the user to judge."""
     name = portable_name(call.name or call.kind) or "other"
     shown = {"title": call.title, "input": call.input, "paths": call.paths}
@@ -68,7 +68,7 @@ def shell_command(command: object) -> str:
     return ""
 
 
-def _edit(call: ProgramCall, path: str) -> Action:
+def _edit(call: ProgramCall, path: str) -> EquivalentCall:
     """The texts are what the user sees in a request for approval."""
     diffs = [diff for diff in _diffs(call) if diff.get("path") == path]
     new = "\n".join(str(diff.get("newText", "")) for diff in diffs)

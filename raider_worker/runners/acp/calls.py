@@ -5,7 +5,7 @@ from typing import Any
 
 from raider_worker.runners.acp.launch import Json
 
-Action = tuple[str, Json]  # the name of one of our tools, and its arguments
+EquivalentCall = tuple[str, Json]  # the name of one of our tools, and its arguments
 
 _MAX_PRINTED = 200_000  # characters
 

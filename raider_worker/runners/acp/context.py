@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Self
 
 from raider_worker.protocol.messages import Assignment
 from raider_worker.protocol.runners import RunnerProgram
@@ -35,6 +36,7 @@ class Context:
     transcript: Transcript
     failure: asyncio.Future[Exception]
     hall: HallCalls = field(init=False)  # runs the calls to the tools that we serve
+    edits: ProgramEdits = field(init=False)
     commands_need_approval = False  # although it is in a sandbox
 
     def __post_init__(self) -> None:
@@ -48,6 +50,10 @@ class Context:
     def title(self) -> str:
         """The program's name, for people."""
         return self.program.title or f"the runner '{self.job.role.runner}'"
+
+    def replace_with(self, newer: Self) -> None:
+        for one in fields(self):
+            setattr(self, one.name, getattr(newer, one.name))
 
     def fail(self, error: Exception) -> None:
         """Ends the run from any task, as if `error` had been raised in it. The first error counts."""

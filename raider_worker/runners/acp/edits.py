@@ -7,7 +7,7 @@ from pathlib import Path
 from raider_worker.protocol.messages import Assignment
 from raider_worker.protocol.tool_calls import ToolError
 from raider_worker.protocol.tool_names import WRITE_TOOLS
-from raider_worker.runners.acp.calls import Action
+from raider_worker.runners.acp.calls import EquivalentCall
 from raider_worker.sessions.edit_log import EditLog
 from raider_worker.tools.files.text_files import MAX_FILE, open_text_file
 
@@ -22,7 +22,7 @@ class ProgramEdits:
         self._log = EditLog(root, job.tree or job.agent_id)
         self._before: dict[str, dict[Path, tuple[bytes | None, int]]] = {}  # by call, with missing folders
 
-    def allowed(self, call_id: str, actions: Iterable[Action]) -> None:
+    def allowed(self, call_id: str, actions: Iterable[EquivalentCall]) -> None:
         for name, arguments in () if self._job.worktree else actions:
             if name in WRITE_TOOLS and isinstance(path := arguments.get("path"), str):
                 try:

@@ -13,7 +13,7 @@ HALL_SERVER = "hall"  # the MCP server with the Hall's tools
 
 
 @dataclass(frozen=True)
-class ModelAccess:
+class LoopbackAccess:
     """An address on the worker's loopback server."""
 
     url: str
@@ -30,8 +30,8 @@ class Setup:
     prompt: str  # what the Hall adds to the program's system prompt
     model: str | None  # None leaves the choice to the program
     effort: str | None
-    access: ModelAccess | None  # None if the program logs in by itself
-    tools: ModelAccess  # the Hall's MCP server, for a program that takes a timeout only in its own settings
+    access: LoopbackAccess | None  # None if the program logs in by itself
+    tools: LoopbackAccess  # the Hall's MCP server, for a program whose own settings must name it
 
 
 @dataclass(kw_only=True)

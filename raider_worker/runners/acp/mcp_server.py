@@ -20,7 +20,7 @@ from starlette.types import Message, Receive, Scope, Send
 from raider_worker import __version__
 from raider_worker.protocol.tool_calls import Result
 from raider_worker.protocol.tool_names import MAX_NAME, portable_name
-from raider_worker.runners.acp import relay
+from raider_worker.runners.acp import stdio_bridge
 from raider_worker.runners.acp.hall_calls import HallCalls
 from raider_worker.runners.acp.launch import HALL_SERVER, Json
 from raider_worker.runners.acp.loopback import Loopback
@@ -47,8 +47,8 @@ class ToolServer:
         return {
             "name": HALL_SERVER,
             "command": sys.executable,
-            "args": ["-I", "-S", relay.__file__, f"{self.url}/lines"],
-            "env": [{"name": relay.TOKEN_VARIABLE, "value": self.token}],
+            "args": ["-I", "-S", stdio_bridge.__file__, f"{self.url}/lines"],
+            "env": [{"name": stdio_bridge.TOKEN_VARIABLE, "value": self.token}],
         }
 
 
@@ -135,7 +135,7 @@ async def _call_tool(
 
 
 async def _serve_lines(server: Server[Any], request: Request, send: Send) -> None:
-    """The relay's one request, whose body and reply are the two directions of MCP over stdio."""
+    """The bridge's one request, whose body and reply are the two directions of MCP over stdio."""
     deliver, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, replies = anyio.create_memory_object_stream[SessionMessage]()
 

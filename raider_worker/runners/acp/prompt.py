@@ -1,7 +1,5 @@
 """What the Hall adds to an outside program's own system prompt."""
 
-from msgspec.structs import replace
-
 from raider_worker.prompt.system_prompt import build_system_prompt
 from raider_worker.protocol.conversation import well_formed
 from raider_worker.runners.acp.context import Context
@@ -12,12 +10,10 @@ _SUBAGENTS = " Start a subagent only with its `agent` tool."
 
 
 def added_prompt(context: Context) -> str:
-    job, role = context.job, context.job.role
-    if context.profile.reads_instructions:
-        role = replace(role, project=replace(role.project, memory=""))
+    job = context.job
     served = [spec.name for spec in context.hall.toolbox.specs]
     return build_system_prompt(
-        role,
+        job.role,
         well_formed(str(context.root)),
         context.calls.toolbox.specs,
         lead=job.answers_user,

@@ -12,7 +12,7 @@ from raider_worker.protocol.conversation import Usage
 from raider_worker.protocol.errors import RaiderError
 from raider_worker.protocol.relay import MAX_BODY_BYTES, HttpRequest, ReplyPiece, refusal
 from raider_worker.runners.acp.context import Context
-from raider_worker.runners.acp.launch import ModelAccess
+from raider_worker.runners.acp.launch import LoopbackAccess
 from raider_worker.runners.acp.loopback import Loopback
 from raider_worker.system.concurrency import background
 from raider_worker.system.ids import new_id
@@ -21,9 +21,9 @@ from raider_worker.transport.link import Link
 _ENCODINGS = ("identity", "gzip", "deflate", "zstd")
 
 
-def serve_model(context: Context, loopback: Loopback) -> ModelAccess:
+def serve_model(context: Context, loopback: Loopback) -> LoopbackAccess:
     loopback.mount_fallback(ModelProxy(context.link, context.fail, lambda *call: context.meter.count(*call)))
-    return ModelAccess(loopback.url, loopback.token)
+    return LoopbackAccess(loopback.url, loopback.token)
 
 
 class ModelProxy:

@@ -8,7 +8,7 @@ from raider_worker.protocol.errors import RunError
 from raider_worker.protocol.outcome import Outcome
 from raider_worker.runners.acp.context import Context
 from raider_worker.runners.acp.hall_calls import HallCalls
-from raider_worker.runners.acp.keeper import Keeper
+from raider_worker.runners.acp.launcher import Launcher
 from raider_worker.runners.acp.profiles.choice import profile_named
 from raider_worker.runners.acp.transcript import Transcript
 from raider_worker.runners.acp.turns import Turns
@@ -23,27 +23,25 @@ from raider_worker.system.concurrency import background
 
 class AcpRun(Run):
     _tasks: TaskGroup
-    _keeper: Keeper | None = None
+    _launcher: Launcher | None = None
 
     async def _serve(self, journal: Journal) -> Outcome:
         async with background() as self._tasks:  # its end ends the program
             return await super()._serve(journal)
 
     async def _answer(self, journal: Journal, toolset: Toolset, calls: ToolCallRunner) -> str:
-        keeper = self._keeper_for(self._build_context(journal, toolset, calls))
-        context, earlier_calls = keeper.context, journal.history.calls
-        inbox = self._build_inbox(
-            journal, toolset, reaches_instructions=not context.profile.reads_instructions
-        )
+        launcher = self._launcher_for(self._build_context(journal, toolset, calls))
+        context, earlier_calls = launcher.context, journal.history.calls
+        inbox = self._build_inbox(journal, toolset)
 
         async def raise_failure() -> None:
             raise await asyncio.shield(context.failure)
 
         try:
             async with background(raise_failure), context.hall:
-                return await Turns(context, keeper, inbox).run()
+                return await Turns(context, launcher, inbox).run()
         except Exception:
-            keeper.release()
+            launcher.release()
             if context.job.is_conversation:  # its next turn must not take them up
                 calls.cancel()
             raise
@@ -52,7 +50,7 @@ class AcpRun(Run):
 
     def _build_context(self, journal: Journal, toolset: Toolset, calls: ToolCallRunner) -> Context:
         program = self._job.settings.runners[self._job.role.runner]
-        previous = self._keeper and self._keeper.context
+        previous = self._launcher and self._launcher.context
         profile = (
             previous.profile if previous and previous.program == program else profile_named(program.profile)
         )
@@ -79,14 +77,14 @@ class AcpRun(Run):
         context.hall = HallCalls(calls, transcript.open_call, settle, profile.lacking_tools)
         return context
 
-    def _keeper_for(self, context: Context) -> Keeper:
-        if self._keeper is None:
-            self._keeper = Keeper(context, self._tasks)
+    def _launcher_for(self, context: Context) -> Launcher:
+        if self._launcher is None:
+            self._launcher = Launcher(context, self._tasks)
             if ignored := ", ".join(unsupported(context)):
                 self._warn(f"{context.title} makes its own model calls, so these have no effect: {ignored}")
         else:  # the running program's parts hold the first context
-            vars(self._keeper.context).update(vars(context))
-        return self._keeper
+            self._launcher.context.replace_with(context)
+        return self._launcher
 
 
 class AcpConversation(AcpRun, ConversationRun):

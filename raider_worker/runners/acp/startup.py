@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from raider_worker.runners.acp.context import Context
-from raider_worker.runners.acp.launch import ModelAccess, Setup
+from raider_worker.runners.acp.launch import LoopbackAccess, Setup
 from raider_worker.runners.acp.loopback import serve_loopback
 from raider_worker.runners.acp.mcp_server import serve_tools
 from raider_worker.runners.acp.process import running
@@ -34,7 +34,7 @@ async def started(context: Context, prompt: str) -> AsyncIterator[Session]:
             model=job.role.model or None,
             effort=job.role.command_effort or job.role.effort,
             access=serve_model(context, loopback) if context.program.uses_key else None,
-            tools=ModelAccess(f"{tools.url}/mcp", tools.token),
+            tools=LoopbackAccess(f"{tools.url}/mcp", tools.token),
         )
         launch = profile.launch(setup)
         for warning in launch.warnings:
@@ -45,7 +45,6 @@ async def started(context: Context, prompt: str) -> AsyncIterator[Session]:
         stack.push_async_callback(session.close)
         try:
             await session.initialize()
-            await profile.authenticate(session, setup)
             servers = [tools.entry(http=session.offers("mcpCapabilities", "http"))]
             params = {"cwd": str(setup.directory), "mcpServers": servers, **launch.session}
             await open_session(context, session, params)

@@ -19,8 +19,8 @@ from raider_worker.protocol.mail import Mail
 from raider_worker.protocol.tool_calls import Call
 from raider_worker.runners.acp import permissions
 from raider_worker.runners.acp.context import Context
-from raider_worker.runners.acp.keeper import Keeper
 from raider_worker.runners.acp.launch import Json
+from raider_worker.runners.acp.launcher import Launcher
 from raider_worker.runners.acp.session import Session
 from raider_worker.runners.acp.transcript import Finished
 from raider_worker.runners.raider.inbox import Inbox
@@ -43,7 +43,7 @@ _STOP_REASONS = {
 @dataclass
 class Turns:
     context: Context
-    keeper: Keeper
+    launcher: Launcher
     inbox: Inbox
 
     def __post_init__(self) -> None:
@@ -95,7 +95,7 @@ class Turns:
     async def _take_turn(self) -> None:
         if not self._history.messages:
             raise RunError("session", "it has no task: its journal is missing, or a plugin removed the input")
-        session, transcript = await self.keeper.session(), self._transcript
+        session, transcript = await self.launcher.session(), self._transcript
         await session.keep_asking()
         self._tell([*transcript.notes])
         self._tell([] if self._unsent() else [_CONTINUE])
@@ -151,10 +151,10 @@ class Turns:
                 reply.result().get("stopReason") == "cancelled"
                 and self.context.profile.drops_unfinished_turns
             ):
-                self.keeper.release()
+                self.launcher.release()
         else:
             reply.cancel()
-            self.keeper.release()
+            self.launcher.release()
         self._transcript.speech.show_all()
         session.usage.publish(self.context, reply.result() if has_replied else {})
 
@@ -175,10 +175,7 @@ class Turns:
             check_repeats(context.link, context.journal, context.job.settings.limits.max_repeats)
             if len(self._history.messages) > known and not self._is_steerable:
                 await session.cancel()  # the warning becomes its next prompt
-        would_disturb = self._history.structured.accepted or (
-            self._history.open_calls and context.profile.steering_stops_calls
-        )
-        if self._is_steerable and not would_disturb:
+        if self._is_steerable and not self._history.structured.accepted:  # mail would undo the answer
             if mail := await context.link.peek_mail(self._fetched):
                 await self._read(mail)
             else:

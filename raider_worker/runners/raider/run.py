@@ -186,7 +186,7 @@ class Run:
         limit = self._job.settings.limits.max_iterations
         return min(limit, self._job.role.max_turns or limit)
 
-    def _build_inbox(self, journal: Journal, toolset: Toolset, *, reaches_instructions: bool = True) -> Inbox:
+    def _build_inbox(self, journal: Journal, toolset: Toolset) -> Inbox:
         job, starts_session, self._session_started = self._job, not self._session_started, True
         notes = EnvironmentNotes(
             journal,
@@ -196,7 +196,7 @@ class Run:
             self._shell,
             toolset.tool_names,
             toolset.mcp.instructions(toolset.tool_names),
-            instructions=ReachedInstructions(self._root, job, self._warn) if reaches_instructions else None,
+            instructions=ReachedInstructions(self._root, job, self._warn),
             deliver_notice=partial(deliver_notice, self._root, job.session or job.agent_id),
         )
         return Inbox(

@@ -9,7 +9,7 @@ from raider_worker.protocol.errors import RunError
 from raider_worker.protocol.role import Role
 from raider_worker.protocol.runners import RunnerProgram
 from raider_worker.runners.acp.calls import ProgramCall
-from raider_worker.runners.acp.launch import ModelAccess, Setup
+from raider_worker.runners.acp.launch import LoopbackAccess, Setup
 from raider_worker.runners.acp.profiles.claude import Claude
 from raider_worker.runners.acp.profiles.opencode import Opencode
 from tests.support.git import write_files
@@ -27,7 +27,7 @@ def setup_in(folder, model=None, **environment):
         model=model,
         effort=None,
         tools=None,
-        access=ModelAccess("http://127.0.0.1:1", "token"),
+        access=LoopbackAccess("http://127.0.0.1:1", "token"),
     )
 
 

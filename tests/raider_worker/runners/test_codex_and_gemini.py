@@ -9,7 +9,7 @@ import pytest
 from raider_worker.protocol.errors import RunError
 from raider_worker.protocol.runners import KNOWN_RUNNERS
 from raider_worker.runners.acp.calls import ProgramCall
-from raider_worker.runners.acp.launch import ModelAccess, Setup
+from raider_worker.runners.acp.launch import LoopbackAccess, Setup
 from raider_worker.runners.acp.profiles.codex import Codex
 from raider_worker.runners.acp.profiles.gemini import Gemini
 from tests.support.git import write_files
@@ -30,7 +30,7 @@ def setup(tmp_path, monkeypatch):
         model=None,
         effort=None,
         access=None,
-        tools=ModelAccess("http://127.0.0.1:1/mcp", "token"),
+        tools=LoopbackAccess("http://127.0.0.1:1/mcp", "token"),
     )
 
 

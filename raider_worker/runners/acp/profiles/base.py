@@ -7,7 +7,7 @@ from acp import RequestError
 
 from raider_worker.protocol.tool_names import portable_name
 from raider_worker.runners.acp.actions import actions_by_kind, unmapped
-from raider_worker.runners.acp.calls import Action, ProgramCall
+from raider_worker.runners.acp.calls import EquivalentCall, ProgramCall
 from raider_worker.runners.acp.launch import HALL_SERVER, Json, Launch, Setup
 
 _AUTH_REQUIRED = -32000
@@ -28,8 +28,6 @@ class Peer(Protocol):
 class Profile:
     asking_mode: str | None = None  # the session mode in which it asks before it acts
     login_hosts: tuple[str, ...] = ()  # what it reaches from a sandbox with its login; `*` is any text
-    reads_instructions = False  # it loads the project's instruction files itself, so we leave them out
-    steering_stops_calls = False  # so mail waits until none of its tool calls is running
     lacking_tools: tuple[str, ...] = ()  # its own cannot be checked and are off, so the Hall serves ours
     drops_unfinished_turns = False  # a turn that is cancelled or fails vanishes from its session
 
@@ -50,9 +48,6 @@ class Profile:
         """Folders that it must be able to write, and for which an empty, temporary one will do."""
         return []
 
-    async def authenticate(self, peer: Peer, setup: Setup) -> None:
-        """Runs after `initialize`, before a session is opened."""
-
     async def prepare(self, peer: Peer, setup: Setup) -> None:
         """Runs once the session is open, and puts it into the mode in which it asks."""
         if self.asking_mode:
@@ -62,7 +57,7 @@ class Profile:
         """The name of the Hall's tool, if `call` is to one. A title is no proof: a model may choose it."""
         return call.name.removeprefix(_HALL_PREFIX) if call.name.startswith(_HALL_PREFIX) else None
 
-    def actions(self, call: ProgramCall) -> list[Action]:
+    def actions(self, call: ProgramCall) -> list[EquivalentCall]:
         """The calls of our tools that do what `call` does: at least one. All must be allowed.
 
         A name that is neither ours nor an MCP tool's needs approval, unless an allow rule names it.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from raider_worker.hooks.claude_format import from_tool_input
 from raider_worker.protocol.tool_names import claude_name
-from raider_worker.runners.acp.calls import Action, ProgramCall
+from raider_worker.runners.acp.calls import EquivalentCall, ProgramCall
 from raider_worker.runners.acp.launch import Json, Launch, Setup
 from raider_worker.runners.acp.profiles.base import Profile
 
@@ -94,7 +94,7 @@ class Claude(Profile):
         skills = [_home(setup) / "skills", _home(setup) / "plugins"]
         return skills if setup.access else [*skills, Path.home() / ".claude.json"]
 
-    def actions(self, call: ProgramCall) -> list[Action]:
+    def actions(self, call: ProgramCall) -> list[EquivalentCall]:
         if tool := _TOOLS.get(call.name):
             return [(tool, from_tool_input(tool, call.input))]
         return super().actions(call)

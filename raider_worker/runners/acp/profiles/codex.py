@@ -12,7 +12,7 @@ from acp import RequestError
 
 from raider_worker.protocol.errors import RunError
 from raider_worker.runners.acp.actions import unmapped
-from raider_worker.runners.acp.calls import Action, ProgramCall
+from raider_worker.runners.acp.calls import EquivalentCall, ProgramCall
 from raider_worker.runners.acp.launch import HALL_SERVER, Json, Launch, Setup
 from raider_worker.runners.acp.profiles import codex_filter
 from raider_worker.runners.acp.profiles.base import Peer, Profile
@@ -112,7 +112,7 @@ class Codex(Profile):
             return str(call.input.get("tool"))
         return None
 
-    def actions(self, call: ProgramCall) -> list[Action]:
+    def actions(self, call: ProgramCall) -> list[EquivalentCall]:
         match call.input:
             case {"server": str(server), "tool": str(tool)} if call.meta.get("is_mcp_tool_call"):
                 return [(f"mcp__{server}__{tool}", call.input.get("arguments") or {})]

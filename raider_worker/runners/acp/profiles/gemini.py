@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from raider_worker.protocol.errors import RunError
-from raider_worker.runners.acp.calls import Action, ProgramCall
+from raider_worker.runners.acp.calls import EquivalentCall, ProgramCall
 from raider_worker.runners.acp.launch import HALL_SERVER, Json, Launch, Setup
 from raider_worker.runners.acp.profiles.base import Profile
 
@@ -109,7 +109,7 @@ class Gemini(Profile):
     def hall_tool(self, call: ProgramCall) -> str | None:
         return _tool(call).removeprefix(_HALL_PREFIX) if _tool(call).startswith(_HALL_PREFIX) else None
 
-    def actions(self, call: ProgramCall) -> list[Action]:
+    def actions(self, call: ProgramCall) -> list[EquivalentCall]:
         """It sends no arguments, so they are read from the title and the text that it shows."""
         match _tool(call):
             case "run_shell_command":

@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 from raider_worker.protocol.errors import RunError
-from raider_worker.runners.acp.calls import Action, ProgramCall
+from raider_worker.runners.acp.calls import EquivalentCall, ProgramCall
 from raider_worker.runners.acp.launch import HALL_SERVER, Json, Launch, Setup
 from raider_worker.runners.acp.profiles.base import Profile
 
@@ -95,7 +95,7 @@ class Opencode(Profile):
         found = re.fullmatch(rf"{HALL_SERVER}_(\w+)", call.first_title)
         return found[1] if found and call.kind == "other" else None
 
-    def actions(self, call: ProgramCall) -> list[Action]:
+    def actions(self, call: ProgramCall) -> list[EquivalentCall]:
         """It names the tool only in the title with which it announces a call."""
         tool = "bash" if call.kind == "execute" else _TOOLS.get(call.first_title)
         arguments = {ours: call.input[theirs] for theirs, ours in _ARGUMENTS.items() if theirs in call.input}

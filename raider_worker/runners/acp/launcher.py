@@ -21,7 +21,7 @@ class _Kept:
     ended: anyio.Event = field(default_factory=anyio.Event)
 
 
-class Keeper:
+class Launcher:
     def __init__(self, context: Context, tasks: TaskGroup) -> None:
         self.context = context
         self._tasks = tasks

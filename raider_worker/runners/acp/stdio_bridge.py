@@ -10,7 +10,7 @@ from http.client import HTTPConnection, HTTPException
 from threading import Thread
 from urllib.parse import urlsplit
 
-TOKEN_VARIABLE = "HALL_RELAY_PASS"  # programs withhold variables whose names look like those of secrets
+TOKEN_VARIABLE = "HALL_BRIDGE_PASS"  # programs withhold variables whose names look like those of secrets
 _CHUNK = 65536
 
 
