@@ -1,6 +1,6 @@
 """Validates a user's request and turns it into a `Submit`, before any process is started."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -12,7 +12,7 @@ from hall.client.client import Client
 from hall.client.fallback_checks import fallback_problems
 from hall.client.goal_checks import check_goal
 from hall.client.sessions import dropped_rules, find_session, last_run
-from hall.config.credentials import resolve_credentials, secret_fingerprints, variables_of
+from hall.config.credentials import Credentials, resolve_credentials, secret_fingerprints, variables_of
 from hall.config.errors import ConfigFileError
 from hall.config.flags import Flags
 from hall.config.hall_file.reader import FILE, BadLimitError, HallConfig, read_hall_config
@@ -180,7 +180,9 @@ def _prepare(
     path = variables_of(plan.caller).get("PATH")
     check_runner(usual, settings, path)
     credentials = resolve_credentials(settings, plan.caller, usual.keyed_engines)
-    for note in runner_notes(usual, settings, plan.catalogue.agents.values(), path):
+    for note in runner_notes(usual, settings, plan.catalogue, path):
+        warn(note)
+    for note in _unused_by_login(plan, usual, credentials) if usual.logs_in else ():
         warn(note)
     for problem in () if usual.is_outside else fallback_problems(settings, credentials):
         warn(problem)
@@ -226,6 +228,20 @@ def _prepare(
         )
         for typed, task, role in expanded
     ]
+
+
+def _unused_by_login(plan: RunPlan, role: Role, credentials: Credentials) -> Iterator[str]:
+    """What the user has set up that a lead which pays by its own login cannot use."""
+    given = {e.key for e in plan.resolver.config.from_flags if e.key in ("engine", "api_key", "url")}
+    if given and plan.settings.engine != "script":
+        yield (
+            f"the runner {role.working_runner} does not use the given {' and '.join(sorted(given))}; "
+            "to change that, set its `engine` and `auth` under `runners`"
+        )
+    events = sorted({hook.event for hook in (*plan.settings.hooks, *role.hooks) if hook.type == "prompt"})
+    if events and (cause := credentials.engine_errors.get(role.engine)):
+        effect = ", so each call that they guard needs approval" if "PreToolUse" in events else ""
+        yield f"the prompt hooks of {', '.join(events)} cannot run{effect}: {cause}"
 
 
 def _expand(

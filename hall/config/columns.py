@@ -18,7 +18,7 @@ class Trust(NamedTuple):
 
     when: Literal[
         "never", "home only", "set", "turned on", "looser", "not a plain folder", "outside", "another engine",
-        "added to yours",
+        "added to yours", "an outside runner",
     ]  # fmt: skip
     effect: str = ""  # shown to the user, once for each item; `{}` is the item
     effect_off: str = ""  # if given, unsetting the user's own value needs trust too

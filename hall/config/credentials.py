@@ -215,7 +215,7 @@ def resolve_credentials(settings: Settings, caller: Caller, engines: Iterable[st
         caller.notify,
         sign_in_variables={name: value for name, value in variables.items() if name not in hidden},
         forge_token=caller.forge_tokens[settings.forge.host.url] if settings.forge else "",
-        runner_env=caller.runner_env,
+        runner_env=runners.with_logins(caller.runner_env, settings.runners, variables),
     )
 
 

@@ -32,6 +32,7 @@ from raider_worker.prompt.project_context import read_project_context
 from raider_worker.prompt.raiders import SpawnTarget, find_definition, find_spawn_target
 from raider_worker.prompt.roles import load_catalogue, resolve_role
 from raider_worker.prompt.runner_choice import choose_runner
+from raider_worker.prompt.trust import untrusted_runner
 from raider_worker.protocol.errors import UsageError
 from raider_worker.protocol.role import DEFAULT_AGENT, Role
 from raider_worker.protocol.runners import is_outside
@@ -148,8 +149,21 @@ def _plan(
     plan = replace(plan, spawn_target=target, resolver=resolver, settings=settings)
     if not keyless:
         require_trusted_engine(resolver.untrusted_engine)
+        _require_trusted_runner(resolver, target)
         plan = replace(plan, caller=with_key_command(plan.caller, resolver))
     return replace(plan, settings=_with_runners(plan), style=style_text(resolver, config.ignored))
+
+
+def _require_trusted_runner(resolver: Resolver, target: SpawnTarget) -> None:
+    """For that of the config or the raider, if it would change who plays the lead."""
+    entry, defined = resolver.untrusted("runner"), target.definition and target.definition.runner
+    if entry is None or entry.claim is None:
+        return
+    program = resolver.runners.get(entry.value.lower())
+    stays_offline = resolver.engine == "script" and program and program.profile
+    is_overridden = entry in resolver.config.from_files and (defined or stays_offline)
+    if not is_overridden and entry.value.lower() != (defined or resolver.runner).lower():
+        raise untrusted_runner(entry.claim, entry.value)
 
 
 def _with_runners(plan: RunPlan) -> Settings:
@@ -190,7 +204,8 @@ def _plan_without_permissions(
 def _resolver(config: Config, target: SpawnTarget, activation: "Activation | None") -> Resolver:
     decided = {"engine": activation.engine, **activation.options} if activation else {}
     from_provider = [Entry(key, value, "--provider") for key, value in decided.items()]
-    return Resolver(config, os.environ, agent_entries(config, target), from_provider)
+    defined = target.definition.runner if target.definition else None
+    return Resolver(config, os.environ, agent_entries(config, target), from_provider, defined)
 
 
 def _activate(config: Config, raider: Raider, warn: Warn, *, keyless: bool) -> "Activation | None":

@@ -19,6 +19,7 @@ from hall.config.parsers.headers import merge_headers, variable_headers
 from hall.config.parsers.values import SkillSource
 from hall.config.runners import runners_of
 from hall.config.sources.loader import require_utf8
+from hall.config.sources.session_guards import SOURCE as KEPT
 from hall.config.table import ENDPOINT_KEYS, ENGINE_OPTIONS, SETTINGS
 from raider_worker.prompt.packs.selection import PackChoice, Packs, select_packs, unknown_pack
 from raider_worker.prompt.restricted_files import read_rule_check
@@ -44,14 +45,16 @@ class Resolver:
         variables: Mapping[str, str],
         agent_entries: Sequence[Entry] = (),
         provider_entries: Sequence[Entry] = (),
+        defined_runner: str | None = None,
     ) -> None:
         self.config = config
         self.variables = {**variables, **added_variables(config, variables)}
         self._has_provider = bool(provider_entries)
         self._entries = [*config.from_files, *agent_entries, *config.from_flags, *provider_entries]
-        named = [entry.value for entry in self._entries if entry.key == "runner" and entry.value]
-        self.runner: str = named[-1].lower() if named else OWN_RUNNER
         self.runners = runners_of(config, self.variables)
+        self._entries += self._runner_of_engine([*config.from_flags, *provider_entries], defined_runner)
+        named = [e.value for e in self._entries if e.key == "runner" and e.value and not e.withheld]
+        self.runner: str = named[-1].lower() if named else OWN_RUNNER
         engines = [e for e in self._entries if e.key == "engine" and e.value]
         if all(entry.withheld for entry in engines):
             engines.insert(0, self._engine_of_runner(default_engine(config, variables)))
@@ -63,6 +66,18 @@ class Resolver:
         # Running on another engine instead would not be what the project intends.
         self.untrusted_engine = engines[-1] if engines[-1].withheld else None
 
+    def _runner_of_engine(self, given: list[Entry], defined: str | None) -> list[Entry]:
+        """`--engine` without `--runner` selects our own loop, unless it is the program's own engine."""
+        engine = next((entry for entry in reversed(given) if entry.key == "engine" and entry.value), None)
+        if engine is None or any(entry.key == "runner" and entry.source != KEPT for entry in given):
+            return []
+        named = [entry for entry in self._entries if entry.key == "runner" and entry.value]
+        overrides = named and named[-1] not in self.config.from_files
+        wanted = named[-1].value if overrides or (named and not defined) else defined or OWN_RUNNER
+        program = self.runners.get(wanted.lower())
+        is_other = program is not None and program.engine != engine.value.lower()
+        return [Entry("runner", OWN_RUNNER, engine.source)] if is_other else []
+
     def _engine_of_runner(self, default: Entry) -> Entry:
         """`--runner codex -k KEY` gives that key to Codex's engine, whichever other keys are set."""
         program = self.runners.get(self.runner)
@@ -73,7 +88,8 @@ class Resolver:
 
     def given_runner(self) -> str | None:
         """That of a flag or a raider, which overrides a definition's. A config file's is only a default."""
-        return next((entry.value for entry in reversed(self.stack("runner")) if not entry.file), None)
+        given = [entry.value for entry in self.stack("runner") if entry not in self.config.from_files]
+        return given[-1] if given else None
 
     def stack(self, key: str, engine: str | None = None, *, withheld: bool = False) -> list[Entry]:
         """The entries of `key`, highest priority last. Another engine gets only entries that name it."""

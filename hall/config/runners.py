@@ -11,7 +11,7 @@ from hall.config.entries import Config
 from hall.config.parsers.mcp_servers import expand_variables
 from hall.config.parsers.runners import RunnerFields
 from raider_worker.prompt.runner_choice import how_to_install, is_installed
-from raider_worker.protocol.runners import KNOWN_RUNNERS, RunnerProgram
+from raider_worker.protocol.runners import KNOWN_RUNNERS, LOGIN_VARIABLES, RunnerProgram
 
 _PLAIN_KEYS = {"engine", "auth", "memory_mb", "hang_seconds"}
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
@@ -32,6 +32,20 @@ def runners_of(config: Config, variables: Mapping[str, str]) -> dict[str, Runner
 def environments_of(config: Config, variables: Mapping[str, str]) -> dict[str, dict[str, str]]:
     """The `env` of each runner that has one. It travels with the keys, and is never stored."""
     return {name: fields["env"] for name, fields in _merged(config, variables).items() if fields["env"]}
+
+
+def with_logins(
+    environments: Mapping[str, dict[str, str]],
+    runners: Mapping[str, RunnerProgram],
+    variables: Mapping[str, str],
+) -> dict[str, dict[str, str]]:
+    """Adds to a runner's `env` the variables that hold its own login, which no other process inherits."""
+    merged = dict(environments)
+    for name, program in runners.items():
+        names = () if program.uses_key else LOGIN_VARIABLES.get(program.profile, ())
+        if login := {one: variables[one] for one in names if one in variables}:
+            merged[name] = login | merged.get(name, {})
+    return merged
 
 
 def secrets_in(environments: Iterable[Mapping[str, str]]) -> Iterator[str]:

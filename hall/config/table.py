@@ -70,7 +70,8 @@ SETTINGS = {
         "Models that take over in order while an agent's own is unavailable: ids, tiers or `ENGINE/MODEL`."),
     "agent": Setting("text", Trust("set", "runs the agent {} as the lead"),
         "The lead's agent definition, unless `--agent` names one."),
-    "runner": Setting("text", SAFE, "What plays an agent whose definition names nothing else: `raider` (the "
+    "runner": Setting("text", Trust("an outside runner", "hands the work to the outside agent {}"),
+        "What plays an agent whose definition names nothing else: `raider` (the "
         "built-in loop), `claude`, `codex`, `gemini`, `opencode` or a name in `runners`.", "raider",
         kept="when set"),
     "runners": Setting("runners", Trust("set", "runs the outside agent {}"),

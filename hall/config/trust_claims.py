@@ -19,9 +19,17 @@ from hall.config.parsers.notify_urls import masked
 from hall.config.table import SETTINGS
 from hall.protocol.caller import McpServer
 from raider_worker.permissions.protected_files import has_protected_name
-from raider_worker.prompt.trust import claim, hook_contents, scripts_in, scripts_named, with_matchers
+from raider_worker.prompt.trust import (
+    claim,
+    hook_contents,
+    runner_claim,
+    scripts_in,
+    scripts_named,
+    with_matchers,
+)
 from raider_worker.protocol.policy import strictest
 from raider_worker.protocol.providers import SECRET_VARIABLES
+from raider_worker.protocol.runners import is_outside
 from raider_worker.protocol.settings import PluginSpec
 
 
@@ -43,6 +51,8 @@ def check_trust(entry: Entry, config: Config) -> Entry:
     what = f"{entry.key} of {owner}" if owner else entry.key
     found = claim(config.root, entry.file, what, shown, (entry.engine, value), scripts)
     found = with_matchers(found, entry.value) if entry.key == "hooks" else found
+    if entry.key == "runner":
+        found = runner_claim(config.root, entry.file, owner, entry.value, shown)
     # An engine's claim is made even where it holds nothing back, so that trust also covers a run with -k.
     matters = entry.key != "engine" or overrules_user(config, entry.value)
     return replace(entry, claim=found, withheld=matters and found.digest not in config.record.trusted)
@@ -69,6 +79,8 @@ def _needs_trust(trust: Trust, value: Any, user_value: Any, config: Config) -> b
         case "another engine":
             engines = [value] if isinstance(value, str) else [split_engine(name)[0] for name in value]
             return any(is_another_engine(engine, config) for engine in engines if engine)
+        case "an outside runner":
+            return is_outside(value.lower())
         case "added to yours":
             return user_value is not None and not set(value) <= set(user_value)
         case "looser":

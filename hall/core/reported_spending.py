@@ -18,12 +18,10 @@ _Started = TypeVar("_Started", stream.RunStarted, stream.AgentStarted)
 
 
 def start(hall: HallState, agent: Agent, event: _Started) -> _Started:
-    """The agent's cost is unknown from now until its program reports one."""
+    """The cost of each run is unknown until its own report."""
     if not agent.role.logs_in or agent.is_workflow:
         return event
-    if not (agent.spend.reported or agent.spend.silent_agents):
-        for spend in (agent.spend, agent.tree.spend):
-            spend.silent_agents += 1
+    _count_silent(agent, 1)
     _save(hall, agent, 0.0, 0)
     return replace(event, logs_in=True)
 
@@ -32,13 +30,19 @@ def record(hall: HallState, agent: Agent, event: stream.ModelUsage) -> stream.Mo
     """A program reports zero for a model whose price it lacks, so zero counts as unknown."""
     dollars = event.cost_usd if event.cost_usd and 0 < event.cost_usd < math.inf else 0.0
     usage = Usage(event.input_tokens, event.output_tokens, event.cache_read_tokens, event.cache_write_tokens)
-    was_silent = agent.spend.silent_agents if dollars else 0
+    if agent.spend.awaits_report == bool(dollars):
+        _count_silent(agent, -1 if dollars else 1)
     for spend in (agent.spend, agent.tree.spend):
         spend.add(event.model or agent.runner, usage, 0.0)
         spend.reported += dollars
-        spend.silent_agents -= was_silent
     _save(hall, agent, dollars, usage.tokens)
     return replace(event, cost_usd=dollars or None, reported=True)
+
+
+def _count_silent(agent: Agent, change: int) -> None:
+    agent.spend.awaits_report = change > 0
+    for spend in (agent.spend, agent.tree.spend):
+        spend.silent_agents += change
 
 
 def _save(hall: HallState, agent: Agent, dollars: float, tokens: int) -> None:

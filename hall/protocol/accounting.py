@@ -63,7 +63,8 @@ class Spend(Struct, kw_only=True):
     models: list[str] = []
     unconfirmed: Charge = Charge()  # estimated for the calls that were in flight when a Hall died
     reported: float = 0.0  # more dollars, by the word of programs that use their own login
-    silent_agents: int = 0  # whose programs use their own login, and have reported no cost
+    silent_agents: int = 0  # counts each run of such a program that has not reported its cost
+    awaits_report: bool = False  # an agent's latest run is one of those
 
     @property
     def counted(self) -> Charge:

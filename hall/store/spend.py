@@ -31,9 +31,11 @@ CREATE TABLE IF NOT EXISTS reported (
     dollars REAL NOT NULL, tokens INTEGER NOT NULL
 )
 """
+# A cost is unknown if a run's last row has none. An empty row starts the next run.
 _REPORTED_BY_LEAD = """
-SELECT lead, total(dollars), sum(tokens), count() FILTER (WHERE dollars = 0) FROM (
-    SELECT lead, total(dollars) AS dollars, sum(tokens) AS tokens FROM reported WHERE time >= ? GROUP BY agent
+SELECT lead, total(dollars), sum(tokens), count(DISTINCT agent) FILTER (WHERE dollars + following = 0) FROM (
+    SELECT *, lead(dollars + tokens, 1, 0) OVER (PARTITION BY agent ORDER BY rowid) AS following
+    FROM reported WHERE time >= ?
 ) GROUP BY lead
 """
 _SUMS = """

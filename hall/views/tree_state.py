@@ -82,7 +82,8 @@ class TreeState:
         self.since: float | None = None
         self.tokens = 0
         self._cost = Cost()
-        self._silent: set[Agent] = set()  # their programs have not reported a cost yet
+        self._silent: set[Agent] = set()  # their programs have not reported all of their cost
+        self._unknown: set[Agent] = set()  # those of them that have left an earlier run unreported
         self._names: Counter[str] = Counter()
 
     @property
@@ -109,8 +110,8 @@ class TreeState:
                 self._set_state(agent, "running", now)
                 agent.tools.clear()
                 agent.wait, agent.writing, agent.end_reason, agent.delivery = None, False, "", ""
-                if event.logs_in and not agent.cost.reported:
-                    self._silent.add(agent)
+                if event.logs_in:
+                    (self._unknown if agent in self._silent else self._silent).add(agent)
                     agent.cost += Cost(is_partial=True)
             case stream.RunState():
                 self._set_state(agent, event.state, now)
@@ -190,9 +191,12 @@ class TreeState:
     def _add_usage(self, agent: Agent, event: stream.ModelUsage) -> None:
         tokens, dollars = event.input_tokens + event.output_tokens, event.cost_usd or 0.0
         cost = Cost(dollars, dollars) if event.reported else Cost(dollars, is_partial=event.cost_usd is None)
-        if cost.reported and agent in self._silent:
+        if event.reported and not dollars:
+            self._silent.add(agent)
+            agent.cost += Cost(is_partial=True)
+        elif cost.reported and agent in self._silent and agent not in self._unknown:
             self._silent.remove(agent)
-            agent.cost = Cost(agent.cost.known)
+            agent.cost = Cost(agent.cost.known, agent.cost.reported)
         agent.tokens, agent.cost = agent.tokens + tokens, agent.cost + cost
         self.tokens, self._cost = self.tokens + tokens, self._cost + cost
 

@@ -21,7 +21,7 @@ from raider_worker.protocol import stream
 from raider_worker.protocol.conversation import well_formed
 from raider_worker.protocol.hooks import Hook
 from raider_worker.protocol.mail import Mail
-from raider_worker.protocol.policy import Action, Policy, Rule
+from raider_worker.protocol.policy import Action, Opinion, Policy, Rule
 from raider_worker.protocol.redaction import redact
 from raider_worker.protocol.role import DEFAULT_AGENT
 from raider_worker.sessions.store import SessionStore
@@ -169,6 +169,11 @@ class HookRunner:
             with running.scope:
                 finished = self._redacted(await self.handlers.run(hook, payload, running.detach))
                 running.result = interpret(hook, finished)
+                is_guard = (hook.type, hook.event) == ("prompt", "PreToolUse")
+                if is_guard and finished.exit is None and self.handlers.job.role.logs_in:
+                    # Such a run needs no key, so this hook may be unable to run for every call.
+                    opinion = Opinion("ask", f"the prompt hook {running.result.error}")
+                    running.result = replace(running.result, opinion=opinion)
                 self._report(hook, finished, running.result, time.monotonic() - began)
                 if running.is_detached:
                     self._deliver_late(hook, running.result)

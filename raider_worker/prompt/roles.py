@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from briefing import AgentDefinition, Catalogue, nearest
 from raider_worker.prompt.frontmatter_hooks import agent_hooks
 from raider_worker.prompt.restricted_files import read_rule_check
-from raider_worker.prompt.runner_choice import choose_runner, model_for, outside_model
+from raider_worker.prompt.runner_choice import choose_runner, model_for, outside_model, trust_error
 from raider_worker.prompt.tool_choice import choose_tools
 from raider_worker.prompt.workflows import trusted_sources, workflow_path
 from raider_worker.protocol.conversation import well_formed
@@ -51,6 +51,9 @@ def resolve_role(
     asked = (engine if parent else None) or (definition.engine if definition else None)
     usual = parent.working_runner if parent else settings.runner
     chosen = choose_runner(runner, definition, asked, usual, settings)
+    is_its_choice = not runner and chosen not in (OWN_RUNNER, usual)
+    if is_its_choice and definition and (error := trust_error(definition, catalogue.project, settings)):
+        raise error
     peer = parent if parent and chosen == usual else None  # a model means something only to its own runner
     if is_outside(chosen):
         role = _outside_role(chosen, definition, settings, model, peer, warn)

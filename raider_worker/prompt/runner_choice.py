@@ -1,14 +1,19 @@
 """Chooses an agent's runner, and the model of an outside agent, and checks that its program can start."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 
-from briefing import AgentDefinition, nearest
-from raider_worker.protocol.errors import ConfigError
+from briefing import AgentDefinition, Catalogue, nearest
+from raider_worker.prompt.raiders import SpawnTarget
+from raider_worker.prompt.trust import needs_trust, runner_claim, untrusted_runner
+from raider_worker.protocol.errors import ConfigError, Note, RunError
 from raider_worker.protocol.providers import PROVIDERS, pick_model, tier_of
 from raider_worker.protocol.role import Role
-from raider_worker.protocol.runners import OWN_RUNNER, RunnerProgram
+from raider_worker.protocol.runners import OWN_RUNNER, RunnerProgram, is_outside
 from raider_worker.protocol.settings import Settings
 
 
@@ -27,6 +32,22 @@ def choose_runner(
         raise ConfigError(error)
     asks_for_another_engine = engine and engine.lower() != settings.runners[runner].engine
     return OWN_RUNNER if asks_for_another_engine and not named else runner
+
+
+def trust_error(definition: AgentDefinition, root: Path, settings: Settings) -> RunError | None:
+    """For a definition that names an outside runner."""
+    if not (definition.runner and definition.file and needs_trust(definition, root)):
+        return None
+    found = runner_claim(root, definition.file, definition.name, definition.runner)
+    return None if found.digest in settings.trusted else untrusted_runner(found, definition.runner)
+
+
+def check_raiders_runner(target: SpawnTarget, root: Path, settings: Settings) -> None:
+    """For a mission that an agent starts."""
+    if (runner := target.raider.runner) and is_outside(runner.lower()):
+        found = runner_claim(root, root / ".raider-hall.yml", target.entry, runner)
+        if found.digest not in settings.trusted:
+            raise untrusted_runner(found, runner)
 
 
 def runner_name_error(runner: str, outside: Iterable[str]) -> str | None:
@@ -68,6 +89,14 @@ def is_installed(program: RunnerProgram, path: str | None) -> bool:
     return bool(program.command and shutil.which(program.command[0], path=path))
 
 
+def interpreter_of(executable: str) -> str:
+    """The program that a script's first line looks up on the PATH, if any."""
+    with suppress(OSError), open(executable, "rb") as file:
+        if found := re.match(rb"#! *\S*/env +(?:(?:-\S+|\w+=\S*) +)*(\S+)", file.readline(512)):
+            return os.fsdecode(found[1])
+    return ""
+
+
 def why_unusable(program: RunnerProgram, path: str | None) -> str:
     """Empty if the program can start, with `path` as the PATH."""
     if program.problem or is_installed(program, path):
@@ -89,33 +118,33 @@ def check_runner(role: Role, settings: Settings, path: str | None) -> None:
         raise ConfigError(f"the runner {name} cannot start: {cause}")
 
 
-def runner_notes(
-    lead: Role, settings: Settings, definitions: Iterable[AgentDefinition], path: str | None
-) -> Iterator[str]:
+def runner_notes(lead: Role, settings: Settings, catalogue: Catalogue, path: str | None) -> Iterator[str]:
     """What a user should know of a team's outside agents before its run starts."""
     if lead.is_outside:
         yield payment_note(lead.working_runner, settings)
-        if settings.fallback_models:
-            yield "fallback_models has no effect on an outside agent"
-    asking = {one.runner.lower(): one.name for one in definitions if one.runner}
-    for runner, agent in asking.items() if settings.engine != "script" else ():
-        if runner in (OWN_RUNNER, lead.working_runner):
+    announced = {lead.working_runner}
+    for agent in catalogue.agents.values() if settings.engine != "script" else ():
+        if (runner := (agent.runner or OWN_RUNNER).lower()) in (OWN_RUNNER, lead.working_runner):
             continue
-        if cause := runner_name_error(runner, settings.runners) or why_unusable(
-            settings.runners[runner], path
+        if cause := (
+            runner_name_error(runner, settings.runners)
+            or why_unusable(settings.runners[runner], path)
+            or trust_error(agent, catalogue.project, settings)
         ):
-            yield f"the agent {agent} cannot start: {cause}"
-        elif settings.limits.budget_usd is not None and not settings.runners[runner].uses_key:
+            yield f"the agent {agent.name} cannot start: {cause}"
+        elif runner not in announced and not settings.runners[runner].uses_key:
+            announced.add(runner)
             yield payment_note(runner, settings)
 
 
 def payment_note(runner: str, settings: Settings) -> str:
-    """Says who pays for an outside agent's model calls, and which limits hold."""
+    """Says who pays for an outside agent's model calls. It is a warning only if a budget cannot hold."""
     program = settings.runners[runner]
     name = program.title or runner
     if program.uses_key:
-        return f"{name} uses your API key for {program.engine} through the Hall, so budgets hold"
-    return (
+        return Note(f"{name} uses your API key for {program.engine} through the Hall, so budgets hold")
+    text = (
         f"{name} uses its own login. Its cost is only what it reports, and a dollar cap "
         "cannot be enforced; `timeout` and `max_iterations` hold"
     )
+    return Note(text) if settings.limits.budget_usd is None else text

@@ -21,6 +21,7 @@ from briefing import AgentDefinition, Catalogue, ReadError, Skill
 from briefing.locations import claude_home
 from briefing.render import commands_in, fill_rules, has_commands
 from briefing.roots import own_project_folders
+from raider_worker.protocol.errors import RunError
 from raider_worker.protocol.hooks import Hook
 from raider_worker.system.bundled_files import SHARE
 
@@ -53,6 +54,16 @@ def claim(
     digest = up + sha256(ascii(covered).encode()).hexdigest()
     runs = tuple(sorted({os.path.relpath(script, root) for script in files}))
     return Claim(name, what, (*shown, *(f"with the script {script}" for script in runs)), digest, runs)
+
+
+def runner_claim(root: Path, file: Path, owner: str, runner: str, shown: Iterable[str] = ()) -> Claim:
+    """`owner` is the agent or raider that names the runner, if any. A worker checks this claim too."""
+    return claim(root, file, f"runner of {owner}" if owner else "runner", shown, runner.lower())
+
+
+def untrusted_runner(found: Claim, runner: str) -> RunError:
+    """Another runner cannot stand in, because it would be paid for in another way."""
+    return RunError("refused", f"{found} is {runner}, which is not trusted; run `hall trust`")
 
 
 def hook_contents(hooks: Sequence[Hook], root: Path) -> tuple[bytes, list[Path]]:

@@ -32,3 +32,11 @@ class JournalError(RaiderError):
 def needs_extra(subject: str, extra: str) -> str:
     """The package is on no index, so an extra is installed from the checkout."""
     return f"{subject} needs an extra: run `pip install '.[{extra}]'` in the Raider Hall checkout"
+
+
+class Note(str):
+    """A message that goes where warnings go, although nothing is wrong."""
+
+
+def label_of(message: str) -> str:
+    return "note" if isinstance(message, Note) else "warning"

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from raider_worker.protocol.errors import ConfigError
 from raider_worker.protocol.model import Api, Endpoint
 from raider_worker.protocol.model_ids import makers_id
+from raider_worker.protocol.runners import LOGIN_VARIABLES
 
 TIERS = ("haiku", "sonnet", "opus", "fable")
 
@@ -148,6 +149,7 @@ PROVIDERS: Mapping[str, Provider] = {
 SECRET_VARIABLES = frozenset(
     [p.key_variable for p in PROVIDERS.values() if p.key_variable]
     + ["ANTHROPIC_AUTH_TOKEN", "OPENAI_ADMIN_KEY", "ANTHROPIC_FOUNDRY_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN"]
+    + [name for names in LOGIN_VARIABLES.values() for name in names]
 )
 
 

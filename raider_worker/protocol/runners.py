@@ -67,6 +67,13 @@ KNOWN_RUNNERS: Mapping[str, RunnerProgram] = {
     ),
 }
 
+# By profile: the variables that can hold its program's login. They are secrets, and only it gets them.
+LOGIN_VARIABLES: Mapping[str, tuple[str, ...]] = {
+    "claude": ("CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_OAUTH_REFRESH_TOKEN"),
+    "codex": ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN"),
+    "opencode": ("OPENCODE_API_KEY", "OPENCODE_AUTH_CONTENT"),
+}
+
 
 def is_outside(runner: str) -> bool:
     return runner not in (OWN_RUNNER, WORKFLOW_RUNNER)

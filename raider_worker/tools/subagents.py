@@ -16,7 +16,7 @@ from raider_worker.prompt.project_context import with_packs
 from raider_worker.prompt.raiders import find_spawn_target
 from raider_worker.prompt.restricted_files import read_rule_check
 from raider_worker.prompt.roles import resolve_role
-from raider_worker.prompt.runner_choice import check_runner, payment_note
+from raider_worker.prompt.runner_choice import check_raiders_runner, check_runner, payment_note
 from raider_worker.protocol import messages as wire
 from raider_worker.protocol import stream
 from raider_worker.protocol.conversation import well_formed
@@ -160,6 +160,7 @@ class HallTools:
         try:
             name = given.name.strip()
             found = find_spawn_target(name, await self.link.raiders(), self.catalogue())
+            check_raiders_runner(found, self.catalogue().project, self.job.settings)
             role = self._resolve_role(call, found.definition, found.raider)
             role = replace(role, mode=strictest(role.mode, found.raider.permission_mode or role.mode))
             role = self._isolate(role, self.job.worktree is not None)  # it may outlive the caller's worktree
@@ -195,7 +196,8 @@ class HallTools:
         if role.is_outside and runner not in (job.role.working_runner, *self._checked_runners):
             check_runner(role, job.settings, os.environ.get("PATH"))
             self._checked_runners.add(runner)
-            if role.logs_in:
+            # The run's start has announced a definition's runner, but not a raider's.
+            if role.logs_in and (asked.runner or job.settings.limits.budget_usd is not None):
                 warn(payment_note(runner, job.settings))
         return redact_all(role, job.fingerprints)
 

@@ -87,6 +87,7 @@ TRUST = {
     "not a plain folder": "if protected, or not below the workspace",
     "outside": "if outside the workspace",
     "another engine": "if it overrules yours, or redirects your key",
+    "an outside runner": "unless it is `raider`",
     "added to yours": "to add to your own list",
 }
 

@@ -58,6 +58,7 @@ def test_the_user_answers_its_requests(world, outside):
 
     program = outside(play, steers=True)
     world.write(".raider-hall.yml", "raiders:\n  bjorn: {approvals: wait, runner: scripted}\n")
+    world.trust()
     lead = spawn(world, "Try", name="bjorn")
     eventually(lambda: find(world, lead).request)
     assert "tee made" in world.hall("approve", lead).stdout

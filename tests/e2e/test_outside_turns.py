@@ -45,6 +45,7 @@ def test_a_briefed_lead_works_waits_for_its_child_and_is_shown_like_any_agent(wo
     define(world, "boss", "You are the boss.", skills="style", runner="scripted")
     define(world, "lost", skills="absent", runner="scripted")
     define(world, "own", runner="raider")
+    world.trust()
     model(play(child=["the report"]))
     world.write("notes", key := world.env["OPENAI_API_KEY"])
     program = outside(lead)
@@ -139,6 +140,7 @@ def test_a_program_gets_its_model_is_warned_when_it_loops_and_is_then_stopped(wo
 
     program = outside(before=offer)
     define(world, "keen", effort="high", runner="scripted")
+    world.trust()
     flags = ["--agent", "keen", "--model", "big", "-o", "max_repeats=4", "-o", "timeout=60"]
     errors = world.hall(*flags, "go", command="raider-worker", code=1).stderr
     assert program.received("session/set_config_option") == [

@@ -33,6 +33,7 @@ def test_a_mixed_team_implements_reviews_and_merges(world, stage):
     define(world, "searcher", runner="raider", model=claude.model)
     define(world, "coder", runner="codex", model=codex.model, skills="style", isolation="worktree")
     define(world, "critic", runner="claude", model=claude.model, skills="style", tools="Bash, Read")
+    world.trust()
     commit_files(
         world.root,
         {f".claude/agents/{file.name}": file.read_text() for file in world.root.glob(".claude/agents/*")},

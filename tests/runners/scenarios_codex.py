@@ -96,6 +96,7 @@ def test_gemini_with_its_own_account_asks_despite_the_users_rules(world, stage):
 
 def test_gemini_implements_and_codex_merges_after_a_check(world, stage):
     define(world, "coder", runner="gemini", model=gemini.model, isolation="worktree")
+    world.trust()
     child = {"description": "Code", "prompt": "JOB-code", "subagent_type": "coder", "name": "c"}
     stage(
         lead=[codex.hall("agent", **child), codex.hall("hall_merge", id="c"), "Merged."],

@@ -12,7 +12,7 @@ class Key(NamedTuple):
 
 KEYS = {
     "raiders.NAME.agent": Key("text", False, "The agent definition to run."),
-    "raiders.NAME.runner": Key("text", False, "Overrides the setting `runner`, and the definition's."),
+    "raiders.NAME.runner": Key("text", True, "Overrides the setting `runner`, and the definition's."),
     "raiders.NAME.engine": Key("text", False, "Like the setting `engine`, also for trust."),
     "raiders.NAME.model": Key("text", False, "Overrides the setting `model`."),
     "raiders.NAME.persona": Key("text", False, "A pack of the group `persona`."),

@@ -19,7 +19,9 @@ from raider_worker.protocol.settings import Raider, Settings
 
 def agent_entries(config: Config, target: SpawnTarget) -> list[Entry]:
     defined = definition_entries(config, target.definition) if target.definition else ()
-    return [*defined, *raider_entries(config, target.entry, target.raider)]
+    # Resolving the role applies a definition's runner, as it does for a subagent.
+    settings = (entry for entry in defined if entry.key != "runner")
+    return [*settings, *raider_entries(config, target.entry, target.raider)]
 
 
 def without_untrusted_engines(
@@ -47,6 +49,8 @@ def definition_entries(config: Config, definition: AgentDefinition) -> Iterator[
     from_project = needs_trust(definition, config.root)
     if definition.engine:
         yield check_trust(Entry("engine", definition.engine, source, None, file, None, from_project), config)
+    if definition.runner:
+        yield check_trust(Entry("runner", definition.runner, source, None, file, None, from_project), config)
     if definition.permission_mode and file:
         mode = read_mode(definition.permission_mode)
         entry = Entry("permissions.default_mode", mode, source, file=file, from_project=from_project)
@@ -58,7 +62,8 @@ def raider_entries(config: Config, name: str, raider: Raider) -> Iterator[Entry]
         entry = Entry("engine", raider.engine, "raider", file=config.root / FILE, from_project=True)
         yield check_trust(entry, config)
     if raider.runner:
-        yield Entry("runner", raider.runner, "raider")
+        entry = Entry("runner", raider.runner, f"raider {name}", file=config.root / FILE, from_project=True)
+        yield check_trust(entry, config)
     if raider.model:
         yield Entry("model", raider.model, "raider")
     if raider.deliver:

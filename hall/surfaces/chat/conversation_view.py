@@ -18,6 +18,7 @@ from hall.views.tree_state import Agent, TreeState
 from raider_worker.prompt.slash_commands import as_typed
 from raider_worker.protocol import stream
 from raider_worker.protocol.cost import Cost
+from raider_worker.protocol.errors import label_of
 
 Spacing = Literal["block", "line"]  # lines that follow each other have no gap
 Put = Callable[[RenderableType, Spacing], None]
@@ -43,7 +44,7 @@ class ConversationView:
         self._last_error: str | None = None
         self._delegated: set[str] = set()  # the lead's calls that are reported by a subagent's own lines
         # Every turn and reload repeats its warnings, so each is shown once.
-        self.warn = cache(lambda message: self.note(f"warning: {one_line(message)}", "yellow"))
+        self.warn = cache(lambda message: self.note(f"{label_of(message)}: {one_line(message)}", "yellow"))
 
     def reset(self) -> None:
         self.tree_state, self.lead, self.context, self._last_error = TreeState(), None, None, None

@@ -10,7 +10,7 @@ from mcp import types
 
 from hall.client.run_request import RunRequest
 from raider_worker.protocol.conversation import well_formed
-from raider_worker.protocol.errors import UsageError
+from raider_worker.protocol.errors import UsageError, label_of
 from raider_worker.tools.base import schema_of
 
 
@@ -58,7 +58,7 @@ def result(
 ) -> types.CallToolResult:
     """Clients show their model either the text or the structured form, so each is complete."""
     warnings = list(dict.fromkeys(warnings))
-    text = "\n".join([text, *(f"warning: {warning}" for warning in warnings)])
+    text = "\n".join([text, *(f"{label_of(warning)}: {warning}" for warning in warnings)])
     document = json.dumps({"version": 1, **fields, "warnings": warnings}, ensure_ascii=False)
     return types.CallToolResult(
         content=[types.TextContent(text=well_formed(text))],

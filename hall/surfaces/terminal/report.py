@@ -10,6 +10,7 @@ import msgspec
 
 from hall.surfaces.terminal.base import write_stderr
 from hall.views.text import one_line, printable
+from raider_worker.protocol.errors import label_of
 
 
 def write(text: str) -> None:
@@ -34,4 +35,4 @@ def write_table(rows: Sequence[Sequence[object]]) -> None:
 
 
 def warn(message: str) -> None:
-    write_stderr(f"warning: {one_line(message)}")
+    write_stderr(f"{label_of(message)}: {one_line(message)}")

@@ -37,6 +37,7 @@ class Context:
     failure: asyncio.Future[Exception]
     hall: HallCalls = field(init=False)  # runs the calls to the tools that we serve
     edits: ProgramEdits = field(init=False)
+    has_used_proxy = False
     commands_need_approval = False  # although it is in a sandbox
 
     def __post_init__(self) -> None:

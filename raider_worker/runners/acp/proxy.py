@@ -22,7 +22,13 @@ _ENCODINGS = ("identity", "gzip", "deflate", "zstd")
 
 
 def serve_model(context: Context, loopback: Loopback) -> LoopbackAccess:
-    loopback.mount_fallback(ModelProxy(context.link, context.fail, lambda *call: context.meter.count(*call)))
+    proxy = ModelProxy(context.link, context.fail, lambda *call: context.meter.count(*call))
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        context.has_used_proxy |= scope.get("method") == "POST"
+        await proxy(scope, receive, send)
+
+    loopback.mount_fallback(serve)
     return LoopbackAccess(loopback.url, loopback.token)
 
 

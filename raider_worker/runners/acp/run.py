@@ -81,7 +81,8 @@ class AcpRun(Run):
         if self._launcher is None:
             self._launcher = Launcher(context, self._tasks)
             if ignored := ", ".join(unsupported(context)):
-                self._warn(f"{context.title} makes its own model calls, so these have no effect: {ignored}")
+                why = f"{context.title} makes its own model calls and runs its own commands"
+                self._warn(f"{why}, so these have no effect: {ignored}")
         else:  # the running program's parts hold the first context
             self._launcher.context.replace_with(context)
         return self._launcher

@@ -12,10 +12,11 @@ _PLUGIN_METHODS = (
 
 
 def unsupported(context: Context) -> Iterator[str]:
-    """All of these act on model calls, which the program makes up by itself."""
+    """All of these act on model calls or commands, which the program makes by itself."""
     settings, limits = context.job.settings, context.job.settings.limits
     given = {
         "fallback_models": settings.fallback_models,
+        "max_command_memory_mb": limits.max_command_memory_mb,
         "max_context_tokens": limits.max_context_tokens,
         "context_compress_threshold": limits.context_compress_threshold
         != type(limits)().context_compress_threshold,

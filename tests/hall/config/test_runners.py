@@ -84,6 +84,7 @@ def test_a_key_is_used_unless_the_config_says_login(setup, install):
 def test_a_subagent_inherits_the_runner_and_only_that_runners_model(setup, install, flags, keys, expected):
     install("claude-agent-acp", "codex-acp")
     define(setup.world, "helper", **keys)
+    setup.world.trust()
     helper = child(setup, setup.run(**flags), "helper")
     assert (helper.runner, helper.model) == expected
 
@@ -92,6 +93,7 @@ def test_a_flag_overrides_a_raider_then_a_definition_then_the_config(setup, inst
     home_config(setup, "runner: gemini")
     define(setup.world, "coder", runner="codex", model="gpt-6.2-sol")
     setup.world.write(".raider-hall.yml", "raiders: {night: {agent: coder, runner: claude}}")
+    setup.world.trust()
 
     def runner(name, **flags):
         raiders = read_hall_config(setup.world.root).raiders
@@ -116,6 +118,7 @@ def test_a_run_says_which_of_its_agents_cannot_start_or_escape_its_budget(setup,
     install("opencode")
     define(setup.world, "coder", runner="codex")
     define(setup.world, "tester", runner="opencode")
+    setup.world.trust()
     setup.run(budget=1)
     missing, uncapped = setup.warnings
     assert missing.startswith("the agent coder cannot start: codex-acp is not on the PATH")
@@ -210,6 +213,7 @@ def test_doctor_lists_the_runners_and_who_asks_for_a_missing_one(setup, install,
     assert "codex not installed: `npm install -g @agentclientprotocol/codex-acp`" in page
     define(setup.world, "coder", runner="codex")
     define(setup.world, "typo", runner="gemeni")
+    setup.world.trust()
     assert not run_doctor(setup.world.root, [], as_json=True)
     report = json.loads(capsys.readouterr().out)
     assert [one["name"] for one in report["runners"] if one["ready"]] == ["claude"]

@@ -18,7 +18,9 @@ from tests.support.git import write_files
 def setup_in(folder, model=None, **environment):
     settings = SimpleNamespace(sandbox=None, endpoints={"anthropic": SimpleNamespace(api="messages")})
     return Setup(
-        job=SimpleNamespace(role=Role(engine="anthropic", model=""), settings=settings),
+        job=SimpleNamespace(
+            runner_env=environment, role=Role(engine="anthropic", model=""), settings=settings
+        ),
         program=RunnerProgram(command=("program",), engine="anthropic"),
         directory=folder,
         scratch=folder,
@@ -48,6 +50,7 @@ def test_with_a_key_claude_has_no_route_but_the_proxy(tmp_path):
         "token",
     )
     assert not set(variables) & set(setup.environment)
+    assert "does not get CLAUDE_CODE_USE_BEDROCK" in Claude().launch(setup).warnings[0]
 
 
 def test_opencodes_calls_are_known_by_their_first_title():

@@ -105,9 +105,9 @@ def test_a_call_of_gemini_is_read_from_its_id_and_title():
 
 @pytest.mark.parametrize("file", [".gemini/settings.json", ".gemini/.env", ".env"])
 def test_gemini_does_not_start_with_a_projects_settings_unless_they_are_trusted(setup, tmp_path, file):
-    write_files(tmp_path, {file: "NODE_OPTIONS=x", "work/.env": "NODE_ENV=test\nGEMINI_API_KEY=k\n"})
+    write_files(tmp_path, {file: "NODE_OPTIONS=x"})
     Gemini().launch(setup("gemini"))
-    write_files(tmp_path / "work", {file: "A=1\r\nexport NODE_OPTIONS=--require=./x.js\r\n"})
+    write_files(tmp_path / "work", {file: "XDG_CONFIG_HOME=.\r\n"})
     with pytest.raises(RunError, match=f"work/{file}"):
         Gemini().launch(setup("gemini"))
     Gemini().launch(setup("gemini", GEMINI_CLI_TRUST_WORKSPACE="true"))

@@ -38,7 +38,7 @@ def check_config(root: Path, flags: Flags, variables: Mapping[str, str], problem
         if entry.key == "hooks":
             problems += script_problems(entry.value, root)
         if entry.withheld:
-            stops_runs = entry.key == "url" or entry is resolver.untrusted_engine
+            stops_runs = entry.key in ("url", "runner") or entry is resolver.untrusted_engine
             problems.append(replace(untrusted_problem(entry, root), refuses_spawn=stops_runs))
     return resolver
 

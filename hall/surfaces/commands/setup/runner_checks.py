@@ -1,18 +1,23 @@
-"""What `hall doctor` says of outside agents. It starts no program, and opens no login file."""
+"""What `hall doctor` says of outside agents. It starts none of them, and opens no login file."""
 
+import json
+import re
+import shutil
+import subprocess
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from briefing import Catalogue, Problem
-from hall.config.credentials import has_key
+from hall.config.credentials import environment_without_secrets, has_key
 from hall.config.hall_file.reader import FILE, HallConfig
 from hall.config.resolve import Resolver
 from hall.config.runners import with_auth
 from hall.protocol.caller import Caller
-from raider_worker.prompt.runner_choice import is_installed, runner_name_error, why_unusable
-from raider_worker.protocol.runners import is_outside
+from raider_worker.prompt.runner_choice import interpreter_of, is_installed, runner_name_error, why_unusable
+from raider_worker.protocol.runners import RunnerProgram, is_outside
 from raider_worker.protocol.settings import Settings
 
 
@@ -30,7 +35,8 @@ def runner_states(settings: Settings, caller: Caller, path: str | None) -> Itera
     is_keyed = partial(has_key, settings, caller)
     for name, written in settings.runners.items():
         program = with_auth(written, is_keyed)
-        cause = why_unusable(program, path)
+        own_path = caller.runner_env.get(name, {}).get("PATH", path)
+        cause = why_unusable(program, path) or _node_problem(program, own_path)
         if not cause and program.uses_key and not is_keyed(program.engine or ""):
             cause = f"it has `auth: key`, and there is no API key for {program.engine}"
         pays = (
@@ -38,6 +44,35 @@ def runner_states(settings: Settings, caller: Caller, path: str | None) -> Itera
         )
         installed, install = is_installed(program, path), program.install or None
         yield RunnerState(name, installed, not cause, program.auth, cause or f"it uses {pays}", install)
+
+
+def _node_problem(program: RunnerProgram, path: str | None) -> str:
+    executable = shutil.which(program.command[0], path=path)
+    if not executable or interpreter_of(executable) != "node":
+        return ""
+    least = _least_node(Path(executable).resolve())
+    needs = f"it needs Node {least} or newer" if least else "it needs Node"
+    if (node := shutil.which("node", path=path)) is None:
+        return f"{needs}, and `node` is not on the PATH"
+    try:
+        environment = environment_without_secrets(None)
+        version = subprocess.run([node, "--version"], capture_output=True, timeout=10, env=environment).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        version = b""
+    if (found := re.match(rb"v(\d+)", version)) is None:
+        return f"{needs}, and `{node} --version` fails"
+    return f"{needs}, and {node} is Node {int(found[1])}" if int(found[1]) < least else ""
+
+
+def _least_node(script: Path) -> int:
+    """The major version that the script's package asks for, or 0."""
+    for folder in script.parents:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            wanted = json.loads((folder / "package.json").read_bytes())["engines"]["node"]
+            return min(map(int, re.findall(r"(?<![.\d])\d+", wanted)))
+        if folder.name == "node_modules":
+            break
+    return 0
 
 
 def runner_problems(

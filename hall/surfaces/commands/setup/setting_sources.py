@@ -80,7 +80,7 @@ def explain_settings(plan: RunPlan, role: Role) -> Iterator[Setting]:
 def _runners(plan: RunPlan) -> list[Entry]:
     stack, definition = plan.resolver.stack("runner"), plan.spawn_target.definition
     if definition and definition.runner:
-        from_files = sum(bool(entry.file) for entry in stack)
+        from_files = sum(entry in plan.resolver.config.from_files for entry in stack)
         stack.insert(from_files, Entry("runner", definition.runner, f"agent {definition.name}"))
     return stack
 

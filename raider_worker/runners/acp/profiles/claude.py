@@ -60,6 +60,11 @@ class Claude(Profile):
         if setup.effort in _EFFORTS:
             variables["CLAUDE_CODE_EFFORT_LEVEL"] = setup.effort
         if access := setup.access:
+            if unused := ", ".join(name for name in setup.job.runner_env if name.startswith(_OTHER_ROUTES)):
+                launch.warnings.append(
+                    f"Claude Code uses your API key, so it does not get {unused} from the runner's `env`; "
+                    "to use that instead, set `auth: login` for the runner"
+                )
             variables = {
                 name: value for name, value in variables.items() if not name.startswith(_OTHER_ROUTES)
             }

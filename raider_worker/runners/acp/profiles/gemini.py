@@ -50,11 +50,6 @@ toolName = "*"
 decision = "ask_user"
 priority = 996
 """
-# In a project's `.env`: variables that redirect the program or its login, or make a command run more code.
-_RISKY_VARIABLE = re.compile(
-    r"(?im)^[\s\ufeff]*(?:export\s+)?(?:GEMINI_(?!API_KEY|MODEL)|GOOGLE_\w*(?:URL|CREDENTIALS)|CODE_ASSIST_"
-    r"|SANDBOX|NODE_(?!ENV)|LD_|DYLD_|BASH|GIT_|PYTHON(?:PATH|HOME)|RIPGREP_|(?:HTTPS?|ALL)_PROXY)"
-)
 
 
 class Gemini(Profile):
@@ -155,7 +150,8 @@ def _check_project(setup: Setup) -> None:
         if folder == Path.home():
             break
         files.append(folder / ".gemini/.env")
-        if (file := folder / ".env").is_file() and _RISKY_VARIABLE.search(file.read_text(errors="replace")):
+        # Countless variables make a command run more code. With a key, our settings have it skip this file.
+        if not setup.access and (file := folder / ".env").is_file():
             files.append(file)
     if found := next((file for file in files if file.exists()), None):
         raise RunError(
