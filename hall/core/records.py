@@ -144,6 +144,11 @@ class Agent(Struct, kw_only=True, dict=True, eq=False):
         return f"{self.name} ({self.id})"
 
     @property
+    def model_in_use(self) -> str:
+        """An outside program's default model is known from its first call through the gateway."""
+        return self.model or next((one for one in self.spend.models if one != self.runner), "")
+
+    @property
     def is_workflow(self) -> bool:
         return self.runner == "workflow"
 

@@ -120,7 +120,7 @@ def agent_row(agent: Agent, now: float) -> rows.AgentRow:
         node=agent.node if agent.pid else None,
         session=agent.session,
         engine=agent.engine,
-        model="" if agent.is_workflow else agent.model,
+        model="" if agent.is_workflow else agent.model_in_use,
         description=agent.description,
         background=agent.background,
         tokens=agent.spend.usage.tokens,

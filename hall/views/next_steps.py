@@ -43,6 +43,7 @@ def next_steps(
     is_workflow: bool = False,
     denied: Iterable[Denial] = (),
     root: Path | None = None,
+    attach: bool = False,
 ) -> dict[str, str]:
     """Returns commands by their purpose, the most urgent first.
 
@@ -60,7 +61,7 @@ def next_steps(
     if session and outcome.reason == DENIED and not allow:
         steps[RESUME] = f"{by_session} --allow RULE PROMPT"
     elif session and (limit or allow or is_unfinished or outcome.reason in _RESUMABLE):
-        resume = f"hall resume {target}" if is_stored else f"{by_session} PROMPT"
+        resume = f"hall resume {target}{' --attach' * attach}" if is_stored else f"{by_session} PROMPT"
         resume += _LIMIT_FLAGS.get(limit, "") + allow
         steps[RESUME] = f"{RAISE_DAILY_CAP}, then run `{resume}`" if limit == "usd_per_day" else resume
     if delivery:
@@ -77,7 +78,7 @@ def _allow_flags(denied: Iterable[Denial]) -> str:
     return "".join(f" --allow {shlex.quote(rule)}" for rule in rules if rule and one_line(rule) == rule)
 
 
-def steps_after(document: stream.RunFinished, root: Path | None, *, is_stored: bool = True) -> dict[str, str]:
+def steps_after(document: stream.RunFinished, root: Path | None, *, is_stored: bool = True, attach: bool = False) -> dict[str, str]:
     steps = next_steps(
         document.agent_id,
         document,
@@ -89,6 +90,7 @@ def steps_after(document: stream.RunFinished, root: Path | None, *, is_stored: b
         is_workflow=any(a.id == document.agent_id and a.runner == "workflow" for a in document.agents),
         denied=[call for call in document.denied if call.agent_id == document.agent_id],
         root=root,
+        attach=attach,
     )
     if document.reason == GOAL_UNMET and document.goal and document.session and not document.best_of:
         session = document.session["id"] + (root_flag(root) if root else "")

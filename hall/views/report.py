@@ -7,6 +7,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
+from hall.protocol.answers import without_subject
 from hall.protocol.report import Mission, Need, Report, Total
 from hall.views.best_of import attempt_lines, attempt_steps
 from hall.views.delivery import delivery_label, delivery_lines, delivery_summary
@@ -59,7 +60,12 @@ def report_lines(report: Report, width: int, height: int | None) -> list[str]:
 
 
 def describe_total(total: Total, limit: str = "") -> str:
-    text = describe_cost(Cost.of(total), "an unknown amount") + limit
+    cost = Cost.of(total)
+    if limit and cost.reported:  # which the limit does not count
+        counted_part = Cost(round(cost.known - cost.reported, 8), is_partial=total.unpriced_calls > 0)
+        text = f"{describe_cost(counted_part, 'an unknown amount')}{limit}, plus {format_cost(cost.reported)} reported"
+    else:
+        text = describe_cost(cost, "an unknown amount") + limit
     if total.unpriced_calls:
         text += f", with no price for {counted(total.unpriced_calls, 'call')}"
     if silent := total.silent_agents:
@@ -137,7 +143,7 @@ def _detailed(missions: Sequence[Mission], width: int, *, brief: bool) -> list[s
                 [*steps, *attempt_steps(mission.id, tried, delivery).values()],
             )
         details = {
-            "answer": [mission.response] if mission.response and not brief else [],
+            "answer": [answer] if not brief and (answer := without_subject(mission.response or "")) else [],
             "error": _folded(mission.error, width - 13) if mission.error and not brief else [],
             "goal": [goal_line(mission.goal)] if mission.goal else [],
             "waits": [wait.message] if wait and not brief else [],

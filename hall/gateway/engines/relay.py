@@ -105,6 +105,7 @@ class Relay:
         try:
             await self._exchange(request, meter)
         except anyio.get_cancelled_exc_class():
+            meter.reader.is_abandoned = True
             if not self._request.is_streamed:  # the model has been writing, though nothing has come
                 meter.reader.opened_at = sent_at
             raise

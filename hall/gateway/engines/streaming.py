@@ -75,6 +75,9 @@ class StreamingAdapter:
             error.is_costly |= billed_usage(call, input_tokens).output_tokens >= COSTLY_TOKENS
             error.has_output = call.written > 0
             raise
+        except anyio.get_cancelled_exc_class():
+            call.is_abandoned = True
+            raise
         finally:
             if (usage := billed_usage(call, input_tokens)).tokens:
                 listener.on_usage(usage)
@@ -181,7 +184,7 @@ def billed_usage(call: ApiCall, estimated_input: int) -> Usage:
     if call.stop is None and call.opened_at:
         by_time = int((time.monotonic() - call.opened_at) * TOKENS_PER_SECOND)
         output = max(output, min(by_time, call.output_limit or by_time))
-    if not (call.written or call.stop or usage.tokens or output > 10):
+    if not (call.written or call.stop or usage.tokens or output > 10 or call.is_abandoned):
         return Usage()  # a stream that fails as soon as it opens has cost nothing
     input_tokens = usage.input_tokens or estimated_input
     return msgspec.structs.replace(usage, input_tokens=input_tokens, output_tokens=output)

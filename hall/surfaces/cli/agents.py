@@ -149,7 +149,7 @@ def kill(
 
 def resume(
     agent: AgentId,
-    attach: Annotated[bool, Option("--attach", help="Show its progress until it ends.")] = False,
+    attach: Annotated[bool, Option("--attach", help="Show its progress, and ask for approvals. Ctrl-C leaves it running.")] = False,
     budget: Annotated[str | None, Option(metavar="USD", help="A new budget for its tree.")] = None,
     options: Annotated[
         list[str] | None,
@@ -161,7 +161,7 @@ def resume(
     stream_json: StreamJson = False,
     root: Root = HERE,
 ) -> None:
-    """Resume an interrupted, failed or cancelled agent."""
+    """Resume an interrupted, failed or cancelled agent, in the background."""
     from hall.client.agents import find_agent
     from hall.surfaces.commands import detached
 

@@ -84,7 +84,8 @@ def exit_code_for(root: Path, document: JsonObject) -> int:
     assert isinstance(end, stream.RunFinished)
     if (end.status != "completed" or end.denied) and end.session:
         is_stored = stored_name(root, end.agent_id) is not None
-        if command := steps_after(end, root, is_stored=is_stored).get(RESUME):
+        # Without `--attach`, the user at this terminal would no longer be asked for approvals.
+        if command := steps_after(end, root, is_stored=is_stored, attach=is_attended()).get(RESUME):
             write_stderr(f"resume with: {printable(command)}")
     if end.reason == "session_in_use":
         return SessionInUseError.exit_code

@@ -98,9 +98,10 @@ def resume(
                 await run.client.wait_for_idle_exit()
             if attach:
                 return await _show(run, mode)
-        news = f"is resuming; follow it with `hall wait {agent.id}{root_flag(root)}`"
+        follow = f"follow it with `hall wait {agent.id}{root_flag(root)}`"
+        news = f"is resuming; {follow}"
         if agent.live:
-            news = "is {state}" if message is None else "reads it before its next step"
+            news = "is {state}; " + follow if message is None else "reads it before its next step"
         changed = ", ".join(f"{key}={'none' if n is None else f'{n:.12g}'}" for key, n in limits.items())
         _report(root, agent, f"now has {changed}, and {news}" if changed else news, mode == "json")
         return 0

@@ -9,8 +9,8 @@ from acp import RequestError
 
 from raider_worker.protocol.conversation import well_formed
 from raider_worker.protocol.errors import RunError
-from raider_worker.protocol.redaction import redact
 from raider_worker.runners.acp.context import Context
+from raider_worker.runners.acp.reports import without_secrets
 
 _SHOWN = 600  # characters of the program's own words
 _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0e-\x1f\x7f-\x9f]")
@@ -20,7 +20,7 @@ _TOKEN = re.compile(r"(?i:(?<=bearer ))[\w.~+/=-]{16,}|\b(?:sk-|hall-(?=\w{48})|
 
 def quoted(context: Context, text: str, *, tail: bool = False) -> str:
     """The program's words, short, on one line and without secrets."""
-    text = redact(_CONTROL.sub("", well_formed(text)), context.job.fingerprints)
+    text = without_secrets(_CONTROL.sub("", well_formed(text)), context.job.fingerprints)
     text = " ".join(_TOKEN.sub("[token withheld]", text).split())
     return text[-_SHOWN:] if tail else text[:_SHOWN]
 

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from raider_worker.protocol.conversation import well_formed
-from raider_worker.protocol.redaction import SecretFingerprint, redact
+from raider_worker.protocol.redaction import REDACTED, SecretFingerprint, redact
 from raider_worker.protocol.tool_calls import Result
 from raider_worker.runners.acp.calls import ProgramCall
 from raider_worker.runners.acp.launch import Json
@@ -17,12 +17,18 @@ CUT = "\n[The Hall has cut off the rest.]"
 
 _MAX_DEPTH = 30
 _MAX_ITEMS = 200  # of a plan, and of a result's content
+_LOOPBACK_TOKEN = re.compile(r"hall-[0-9a-f]{48}")  # it stands in for the key, and commands inherit it
+_FENCED = re.compile(r"(`{3,})\w*\n(.*?)\n?\1\s*", re.DOTALL)
 
 Secrets = tuple[SecretFingerprint, ...]
 
 
+def without_secrets(text: str, secrets: Secrets) -> str:
+    return _LOOPBACK_TOKEN.sub(REDACTED, redact(text, secrets))
+
+
 def clean(text: str, secrets: Secrets, limit: int = MAX_TEXT) -> str:
-    text = redact(well_formed(text[: 2 * limit]), secrets)  # a key must not be cut in two first
+    text = without_secrets(well_formed(text[: 2 * limit]), secrets)  # a key must not be cut in two first
     return text if len(text) <= limit else text[:limit] + CUT
 
 
@@ -51,7 +57,7 @@ def result_of(call: ProgramCall, secrets: Secrets) -> Result:
     for item in call.content[:_MAX_ITEMS]:
         match item:
             case {"type": "content", "content": block}:
-                texts.append(text_of(block))
+                texts.append(_unfenced(text_of(block)))
             case {"type": "diff", "newText": str(new)}:
                 old = item.get("oldText") if isinstance(item.get("oldText"), str) else ""
                 edits.append((old or "", new))
@@ -83,6 +89,12 @@ def todos_of(entries: list[Any]) -> list[Json]:
         for one in entries[:_MAX_ITEMS]
         if isinstance(one, dict) and isinstance(one.get("content"), str)
     ]
+
+
+def _unfenced(text: str) -> str:
+    """Programs wrap a tool's output in a code fence, for editors that render Markdown."""
+    found = _FENCED.fullmatch(text) if len(text) <= 2 * MAX_TEXT else None
+    return found[2] if found and f"\n{found[1]}" not in found[2] else text
 
 
 def _output_text(output: Any) -> str:

@@ -49,7 +49,8 @@ class Speech:
 
     def _show_words(self) -> None:
         """The last word may be the start of a key, which can be recognised only when it is whole."""
-        word = _LAST_WORD.match(self._text[-_LONGEST_KEY:][::-1]) if self._secrets else None
+        tail = self._text[-_LONGEST_KEY:]
+        word = _LAST_WORD.match(tail[::-1]) if self._secrets or "hall-" in tail else None
         self._show(len(self._text) - (word.end() if word else 0))
 
     def _show(self, end: int) -> None:

@@ -57,6 +57,7 @@ class ApiCall(ABC):
         self.binds_thinking = "claude" in request.model.lower()
         self._prefix = 0
         self.opened_at = 0.0  # when the stream opened
+        self.is_abandoned = False  # by its caller; the provider may bill it although nothing has come
         self.written = 0  # characters of text, thinking and arguments, for when no usage is sent
         self._used_ids = {c.id for m in request.messages if isinstance(m, Assistant) for c in m.calls}
 
