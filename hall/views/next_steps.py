@@ -78,7 +78,9 @@ def _allow_flags(denied: Iterable[Denial]) -> str:
     return "".join(f" --allow {shlex.quote(rule)}" for rule in rules if rule and one_line(rule) == rule)
 
 
-def steps_after(document: stream.RunFinished, root: Path | None, *, is_stored: bool = True, attach: bool = False) -> dict[str, str]:
+def steps_after(
+    document: stream.RunFinished, root: Path | None, *, is_stored: bool = True, attach: bool = False
+) -> dict[str, str]:
     steps = next_steps(
         document.agent_id,
         document,

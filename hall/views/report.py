@@ -63,7 +63,8 @@ def describe_total(total: Total, limit: str = "") -> str:
     cost = Cost.of(total)
     if limit and cost.reported:  # which the limit does not count
         counted_part = Cost(round(cost.known - cost.reported, 8), is_partial=total.unpriced_calls > 0)
-        text = f"{describe_cost(counted_part, 'an unknown amount')}{limit}, plus {format_cost(cost.reported)} reported"
+        text = describe_cost(counted_part, "an unknown amount") + limit
+        text += f", plus {format_cost(cost.reported)} reported"
     else:
         text = describe_cost(cost, "an unknown amount") + limit
     if total.unpriced_calls:

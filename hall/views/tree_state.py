@@ -55,6 +55,7 @@ class Agent:
     wait: tuple[float, str] | None = None  # until when, and why
     waits_for: WaitsFor | None = None  # its message is not yet printable
     fallback: str = ""  # the model that answers in place of its own
+    first_model: str = ""  # that it has called through the gateway
     writing: bool = False
     busy_children: int = 0
     group_starts: dict[str, int] = field(default_factory=dict)  # the number of each group's first child
@@ -144,6 +145,8 @@ class TreeState:
                 agent.writing = False
             case stream.ModelUsage():
                 agent.wait, agent.writing = None, False
+                if not (agent.first_model or event.reported):
+                    agent.first_model = event.model
                 self._add_usage(agent, event)
             case stream.ToolCall():
                 agent.writing = False

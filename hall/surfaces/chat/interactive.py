@@ -220,5 +220,7 @@ class InteractiveChat:
             line = Text("What you were typing comes back after this", "dim")
         else:
             setup = self.conversation.setup
-            line = status_line(self._view, setup.role.model or setup.role.runner, width, setup.mode)
+            lead = self._view.lead
+            model = setup.role.model or f"{setup.role.runner} {lead.first_model if lead else ''}".strip()
+            line = status_line(self._view, model, width, setup.mode)
         return self._scrollback.renderer.lines(line, width)

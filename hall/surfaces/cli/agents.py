@@ -149,7 +149,9 @@ def kill(
 
 def resume(
     agent: AgentId,
-    attach: Annotated[bool, Option("--attach", help="Show its progress, and ask for approvals. Ctrl-C leaves it running.")] = False,
+    attach: Annotated[
+        bool, Option("--attach", help="Show its progress, and ask for approvals. Ctrl-C leaves it running.")
+    ] = False,
     budget: Annotated[str | None, Option(metavar="USD", help="A new budget for its tree.")] = None,
     options: Annotated[
         list[str] | None,

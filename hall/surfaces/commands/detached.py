@@ -1,5 +1,9 @@
 """Starts, follows and steers agents that outlive this command."""
 
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +30,7 @@ from hall.surfaces.terminal.approvals import prompt_for_requests
 from hall.surfaces.terminal.base import is_attended, write_stderr
 from hall.surfaces.terminal.output import Mode, open_output
 from hall.surfaces.terminal.report import warn, write, write_json
+from hall.surfaces.terminal.signals import exit_by_signal
 from hall.surfaces.terminal.trust import offer_trust
 from hall.views.next_steps import root_flag
 from hall.views.text import one_line
@@ -138,11 +143,35 @@ def _report(root: Path, agent: Agent, text: str, as_json: bool) -> None:
         write(f"{agent.name} ({agent.id}) " + text.replace("{state}", state))
 
 
+@contextmanager
+def _leaving_on_interrupt(root: Path, agent_id: str) -> Iterator[None]:
+    """Ctrl-C cancels `hall run`, so the user has to learn that here it does not."""
+
+    def leave(*_: object) -> None:
+        text = f"{agent_id} keeps running; `hall kill {agent_id}{root_flag(root)}` stops it."
+        try:
+            os.write(
+                2, os.fsencode(f"\n{one_line(text)}\n")
+            )  # the signal may have come within a buffered write
+        finally:
+            exit_by_signal(signal.SIGINT)
+
+    earlier = signal.signal(signal.SIGINT, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+
+
 async def _show(run: RunHandle, mode: Mode) -> int:
-    with open_output(mode, partial(stored_name, run.client.root), run.client.root) as output:
+    root = run.client.root
+    with (
+        _leaving_on_interrupt(root, run.agent_id),
+        open_output(mode, partial(stored_name, root), root) as output,
+    ):
         async with prompt_for_requests(run.client, output, output.event) as show:
             async for event in run.events():
                 show(event)
-    note_waited(run.client.root, [run.agent_id])
+    note_waited(root, [run.agent_id])
     await run.client.wait_for_idle_exit()
-    return exit_code_for(run.client.root, event)
+    return exit_code_for(root, event)

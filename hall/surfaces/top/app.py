@@ -134,7 +134,9 @@ class View(Screen[None]):
         self.board.show(row.tree.id, labels.board_title(row.tree), labels.board(row.tree, rows))
         if snapshot.selected == row.id:  # else the next snapshot has it
             model = (
-                "workflow" if row.view.is_workflow else model_label(agent.runner, agent.engine, agent.model_in_use)
+                "workflow"
+                if row.view.is_workflow
+                else model_label(agent.runner, agent.engine, agent.model_in_use)
             )
             title = f"{agent.name} · {agent.shown_state} · {agent.id} · {model}"
             title += f", falls back to {agent.fallback}" if agent.fallback else ""

@@ -40,7 +40,9 @@ def runner_states(settings: Settings, caller: Caller, path: str | None) -> Itera
         if not cause and program.uses_key and not is_keyed(program.engine or ""):
             cause = f"it has `auth: key`, and there is no API key for {program.engine}"
         pays = (
-            f"your API key for {program.engine}" if program.uses_key else "its own login (not checked here)"
+            f"your API key for {program.engine}, and its own default model"
+            if program.uses_key
+            else "its own login (not checked here)"
         )
         installed, install = is_installed(program, path), program.install or None
         yield RunnerState(name, installed, not cause, program.auth, cause or f"it uses {pays}", install)

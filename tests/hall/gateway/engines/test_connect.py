@@ -110,6 +110,15 @@ async def test_a_cancelled_call_hangs_up_and_reports_its_usage(api):
         assert (await model.ask()).message.content == "done"
 
 
+async def test_a_call_that_is_cancelled_before_its_first_byte_is_charged_its_input():
+    async with calling("chat", Reply(until=threading.Event())) as model:
+        async with anyio.create_task_group() as group:
+            group.start_soon(model.ask)
+            await until(lambda: model.server.requests)
+            group.cancel_scope.cancel()
+        assert model.usages[-1].input_tokens > 0 == model.usages[-1].output_tokens
+
+
 async def test_a_server_that_never_answers_times_out():
     async with calling("chat", Reply(until=threading.Event()), stream_timeout=0.05) as model:
         with pytest.raises(EngineError, match="stream_timeout"):
