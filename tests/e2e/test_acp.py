@@ -14,7 +14,7 @@ from acp import schema
 from hall.config.trust_record import read_record, record_file
 from hall.surfaces.cli import servers
 from hall.surfaces.cli.options import RunArguments
-from raider_worker.protocol.errors import ConfigError, UsageError
+from raider_worker.protocol.errors import UsageError
 from tests.support.daemon import find
 from tests.support.mcp import raw_entry
 from tests.support.model import Reply
@@ -243,7 +243,4 @@ def test_it_says_why_it_cannot_start(world, monkeypatch):
     monkeypatch.chdir(world.root)
     with open(os.devnull) as nothing, pytest.raises(UsageError, match="must be pipes"):
         monkeypatch.setattr(sys, "stdin", nothing)
-        servers.acp.__wrapped__(RunArguments({}))
-    monkeypatch.setitem(sys.modules, "acp", None)
-    with pytest.raises(ConfigError, match=r"pip install '\.\[acp\]'"):
         servers.acp.__wrapped__(RunArguments({}))

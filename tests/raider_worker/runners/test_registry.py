@@ -34,4 +34,5 @@ async def test_a_role_that_was_stored_without_a_runner_gets_the_agent_loop(tmp_p
 @pytest.mark.anyio
 async def test_an_unknown_runner_fails_the_agent_and_names_the_known_ones(tmp_path):
     outcome = await runner_of(tmp_path, runner="other").execute()
-    assert outcome == Outcome("failed", "error", "unknown runner 'other'; known runners: raider, workflow")
+    known = "raider, workflow, claude, codex, gemini, opencode"
+    assert outcome == Outcome("failed", "error", f"unknown runner 'other'; known runners: {known}")
