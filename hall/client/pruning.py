@@ -21,6 +21,7 @@ from raider_worker.sessions.journal import lock
 from raider_worker.sessions.overview import overview
 from raider_worker.sessions.store import SessionStore, read_headers
 from raider_worker.system.frozen.versions import FrozenStore
+from raider_worker.system.scratch_folders import remove_abandoned_folders
 
 
 class Kept(Struct):
@@ -43,6 +44,8 @@ class Pruned:
 async def prune(root: Path, before: float, *, dry_run: bool) -> Pruned:
     """Removes what was last used before then. A tree goes whole, since its agents may message each other."""
     session_store, result = SessionStore(root), Pruned()
+    if not dry_run:
+        remove_abandoned_folders()
     trees: defaultdict[str, list[Agent]] = defaultdict(list)
     with open_pruner(root) as store:
         reasons, agents = store.trees_to_keep(before), store.agents()

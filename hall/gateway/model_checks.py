@@ -15,11 +15,15 @@ _USUAL_OUTPUT = 4000
 _ASSUMED_OUTPUT = {"responses": 128_000, "chat": 32_000, "script": 32_000}  # where a request sets no limit
 
 
+class UnknownPriceError(RunError):
+    pass
+
+
 def require_price(endpoint: Endpoint, model: str, limits: Limits, hall: HallLimits | None = None) -> None:
     has_budget, has_day_cap = limits.budget_usd is not None, hall and hall.usd_per_day is not None
     if (has_budget or has_day_cap) and prices.cost(endpoint, model, Usage(1, 1)) is None:
         name, other = ("usd_per_day", "") if has_day_cap else ("budget_usd", ", or use budget_tokens")
-        raise RunError(
+        raise UnknownPriceError(
             "budget",
             f"{name} cannot be enforced: the price of {model} is not known. Give it in dollars per "
             f"million tokens with -o price_input=N -o price_output=N{other}",

@@ -27,6 +27,7 @@ _HEADERS = re.compile(
     r"accept|user-agent|anthropic-(beta|version)|x-app|x-claude-code-[\w-]+|openai-beta|originator"
     r"|(session|thread)[-_]id|x-client-request-id|x-(openai-internal-)?codex-[\w-]+|x-goog-api-client"
 )
+_TOOLS_IN_INPUT = b'"additional_tools"'  # the Responses API's other way to offer tools
 _BASE64 = re.compile(rb'[",][A-Za-z0-9+/]{20000,}')
 
 
@@ -37,11 +38,12 @@ class RefusedRequestError(RaiderError):
 
 
 class _Body(msgspec.Struct):
-    """The fields that tell what a call may cost."""
+    """The fields that tell what a call is for, and what it may cost."""
 
     model: str = ""
     stream: bool | None = None
     background: bool | None = None
+    tools: list[msgspec.Raw] | None = None
     max_tokens: int | None = None
     max_output_tokens: int | None = None
     max_completion_tokens: int | None = None
@@ -81,6 +83,7 @@ def read_request(endpoint: Endpoint, request: HttpRequest) -> RelayedRequest:
         output_limit=body.output_limit,
         is_streamed=bool(body.stream) or ":stream" in path["rest"],
         is_free=bool(path.get("free")),
+        is_side_call=bool(path.get("free")) or not (body.tools or _TOOLS_IN_INPUT in text),
     )
 
 

@@ -29,6 +29,7 @@ class RelayedRequest(Struct, frozen=True, kw_only=True):
     output_limit: int | None
     is_streamed: bool
     is_free: bool  # it only counts tokens
+    is_side_call: bool  # no step of the agent, which would offer tools: a title, a summary or a count
 
 
 class ModelCall(Struct, frozen=True):

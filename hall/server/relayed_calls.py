@@ -7,14 +7,16 @@ from msgspec.structs import replace
 
 from hall.core.agent_states import Wait
 from hall.gateway.gateway import Gateway
+from hall.gateway.model_checks import UnknownPriceError
 from hall.gateway.relayed_requests import RefusedRequestError, read_request
 from hall.protocol.model_calls import AttemptUsage, Report
 from hall.server.model_calls import AgentCallHost, model_call
 from hall.server.worker import PendingReply, Worker
 from raider_worker.protocol import messages as wire
 from raider_worker.protocol.errors import RunError
-from raider_worker.protocol.model import ModelRequest
+from raider_worker.protocol.model import EngineError, ModelRequest
 from raider_worker.protocol.relay import Billed, HttpRequest, ReplyPiece, refusal
+from raider_worker.protocol.stream import AgentWarning
 
 READ_TIMEOUT = 300.0  # a program that stops reading would keep others waiting for what its call has reserved
 
@@ -64,7 +66,13 @@ class RelayedCalls:
         # The body names its model and is not changed, so no fallback model can take it.
         call = replace(model_call(agent, worker.credentials, request), relayed=relayed, fallbacks=())
         host = _RelayHost(worker, request)
-        last = await self._gateway.relay(call, host, open_call.send)
+        try:
+            last = await self._gateway.relay(call, host, open_call.send)
+        except (EngineError, UnknownPriceError) as error:
+            if not relayed.is_side_call:
+                raise
+            host.report(AgentWarning(f"a side call to {relayed.model} has failed: {error}"))
+            last = refusal(400, str(error))
         worker.manager.flush()  # what was spent is stored before the answer is used
         return replace(last, billed=host.billed)
 

@@ -33,6 +33,7 @@ IMAGES_DROPPED = (
     "[This result's images were removed, because the provider refused the request that held them. "
     "You may be a model that cannot see images.]"
 )
+HALL_CALL_PREFIX = "hall_"  # of an outside program's calls to our tools, whose names its own may share
 _START_LOST = "(The start of this conversation is lost.)"
 _SHELL = rf"{SHELL_PREFIX}\d+"
 _STARTED_AGENT = re.compile(rf"{AGENT_ID}(\w+)")
@@ -47,6 +48,7 @@ class History:
         self.handed = 0  # the number of messages that the model has been given
         self.program_session: records.ProgramSession | None = None  # which has the handed messages
         self.is_program_done = False  # the run that last used it has completed
+        self.unhanded_results: set[str] = set()  # ids of its calls to our tools, which it may lack
         self.runs = 0
         self.calls = 0
         self.open_calls: dict[str, ToolCall] = {}  # by label: the last step's calls without a result
@@ -85,6 +87,8 @@ class History:
                 self._add_assistant(record)
             case records.Handed():
                 self.handed = min(record.count, len(self.messages))
+            case records.ResultsHanded():
+                self.unhanded_results.difference_update(record.ids)
             case records.ToolReturned() if call := self.open_calls.pop(record.call, None):
                 self._add_result(call, record)
             case records.Compacted():
@@ -109,6 +113,11 @@ class History:
         if not isinstance(last, Assistant) or last.stop not in ("end", "tools"):
             return None
         return self._last_answer  # a model that a notification has woken often has nothing to add
+
+    def inputs(self, start: int = 0, end: int | None = None) -> dict[int, User]:
+        """By index, the messages for an outside program. It gets a skill's text in a tool's result."""
+        chosen = enumerate(self.messages[start:end], start)
+        return {at: one for at, one in chosen if isinstance(one, User) and self.kinds.get(at) != "skill"}
 
     def checksum(self) -> int:
         """Checksums all messages. Call it only before a step, when none of them can change any more."""
@@ -152,6 +161,8 @@ class History:
         result = ToolResult(call.id, record.content, record.status != "succeeded", record.images)
         self.messages[self._result_indexes[record.call]] = result
         self.files.update(record.files)
+        if call.id.startswith(HALL_CALL_PREFIX) and record.status != "cancelled":
+            self.unhanded_results.add(call.id)
         for text in record.messages:
             self._add_user(text, "skill")
         if record.name == "agent" and (started := _STARTED_AGENT.match(record.content)):
@@ -190,6 +201,7 @@ class History:
         self.caller = self._agent_id
         if not record.overlaps:
             self.open_calls, self._result_indexes, self.handed = {}, {}, len(self.messages)
+            self.unhanded_results.clear()
         opened = {f"c{number}": call for number, call in enumerate(record.calls, record.first_call)}
         self.open_calls |= opened
         self.calls = max(self.calls, record.first_call + len(record.calls) - 1)

@@ -73,12 +73,19 @@ class ProgramSession(Line, kw_only=True, tag="program.session"):
 
     runner: str
     id: str
+    prompt: str = ""  # a digest of the prompt, if that is sent as a message
 
 
 class Handed(Line, kw_only=True, tag="messages.handed"):
     """An outside program's own session has the start of the conversation, so that is never sent again."""
 
     count: int  # of messages
+
+
+class ResultsHanded(Line, kw_only=True, tag="results.handed"):
+    """An outside program has these results of the Hall's tools, or will get them as a message."""
+
+    ids: tuple[str, ...]  # of the calls
 
 
 class ToolCalled(Line, kw_only=True, tag="tool.call"):
@@ -168,6 +175,7 @@ Record = (
     | MessageRecord
     | ProgramSession
     | Handed
+    | ResultsHanded
     | ToolCalled
     | ToolReturned
     | Compacted

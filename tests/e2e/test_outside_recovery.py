@@ -35,6 +35,7 @@ def test_it_resumes_after_each_crash_and_reads_its_mail_once(world, outside):
 
     world.hall("send", lead, "Use green")
     processes = working(2)
+    assert len([*world.folder.rglob("hall-runner-*")]) == 1  # that of the killed worker is gone
     crash(hall)
     until_gone(*processes)
     assert ["\n".join(program.prompts).count(text) for text in ("Paint the fence", "Use green")] == [1, 1]
@@ -52,3 +53,42 @@ def test_it_resumes_after_each_crash_and_reads_its_mail_once(world, outside):
     told = [text.partition("'scripted' ")[2] for text in warnings if "session" in text]
     assert told[0] == "has resumed its own session"
     assert told[1].startswith("starts from a summary of the journal, because it could not resume")
+
+
+def test_mail_that_it_had_only_queued_is_sent_again_and_a_result_that_it_has_read_is_not(world, outside):
+    def before(agent, method, params):
+        if method == "_session/steering" and "QUEUED" in str(params):
+            return {"outcome": "injected"}
+
+    def play(agent):
+        if not agent.once():
+            return "Resumed."
+        agent.hall("task_create", subject="READ")
+        agent.think("Now I wait.")
+        agent.note("waiting")
+        agent.wait(lambda: agent.steered)
+        agent.note("steered")
+        agent.wait("die")
+        agent.say("The rest of an earlier response.")
+        agent.hall("task_create", subject="UNREAD")
+        return agent.exit(1)
+
+    program = outside(play, before=before, steers=True)
+    start_daemon(world)
+    lead = spawn(world, "Paint the fence", "--runner", "scripted")
+    eventually(lambda: program.notes)
+    world.hall("send", lead, "STORED")
+    eventually(lambda: program.notes[1:])
+    world.hall("send", lead, "QUEUED")
+    eventually(lambda: program.steered[1:])
+    program.release("die")
+    until(world, lead, "failed")
+    world.hall("resume", lead)
+    until(world, lead, "completed")
+
+    told = program.prompts[-1]
+    assert [told.count(text) for text in ("STORED", "QUEUED", "<tool-result")] == [
+        0,
+        1,
+        1,
+    ] and "UNREAD" in told

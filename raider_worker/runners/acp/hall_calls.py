@@ -2,6 +2,7 @@
 
 A call outlives the request that made it, because a program that stops waiting has not stopped the subagent.
 The same call made again gets that call's result, and a result that nobody has fetched becomes mail.
+The journal says which results the program has, so that a resumed run can tell it the others.
 """
 
 import json
@@ -19,7 +20,8 @@ from raider_worker.protocol.markup import element
 from raider_worker.protocol.tool_calls import Call, Result
 from raider_worker.protocol.tool_names import WRITE_TOOLS
 from raider_worker.runners.raider.tool_calls import ToolCallRunner
-from raider_worker.sessions.history import OUTCOME_UNKNOWN
+from raider_worker.sessions.history import HALL_CALL_PREFIX, OUTCOME_UNKNOWN
+from raider_worker.sessions.records import MessageRecord, ResultsHanded
 from raider_worker.system.concurrency import background
 from raider_worker.tools.base import Tool
 from raider_worker.tools.toolbox import Toolbox
@@ -29,7 +31,6 @@ _PROGRAMS_OWN = (
     *("read_file", *WRITE_TOOLS, "list_files", "glob", "grep"),
     *("bash", "bash_output", "kill_shell", "web_fetch", "web_search", "todo_write"),
 )
-_ID_PREFIX = "hall_"  # tells our calls in a journal from the program's own, whose names may be the same
 _NEVER_TWICE = ("agent", "hall_spawn", "send_message", "task_create", "telegram_reply")
 _RECOVERED = "These calls of yours have ended meanwhile, with these results. Do not make them again."
 _COMES_AS_MAIL = "Your turn has ended. The call goes on, and a notification will bring its result."
@@ -68,6 +69,7 @@ class HallCalls(anyio.AsyncContextManagerMixin):
         self._turnstile = anyio.Condition()  # no call begins while it is held
         self._undelivered: list[_Call] = []
         self._recovered: list[_Call] = []
+        self._returned: list[_Call] = []  # to a program that may die before it has stored them
         self._is_serving = False
 
     @asynccontextmanager
@@ -87,7 +89,7 @@ class HallCalls(anyio.AsyncContextManagerMixin):
         if self.toolbox.find(name) is None:
             return await self.toolbox.run(name, arguments, Call("", ""))  # which names the tools that exist
         if (call := self._rejoin(name, arguments)) is None:
-            call = _Call(ToolCall(_ID_PREFIX + uuid.uuid4().hex[:24], name, json.dumps(arguments)))
+            call = _Call(ToolCall(HALL_CALL_PREFIX + uuid.uuid4().hex[:24], name, json.dumps(arguments)))
             self._undelivered.append(call)
             self._tasks.start_soon(self._run, call, arguments)
         call.is_awaited = True
@@ -99,7 +101,13 @@ class HallCalls(anyio.AsyncContextManagerMixin):
         if call.result is None:
             return Result(_COMES_AS_MAIL, is_error=True)
         self._undelivered = [other for other in self._undelivered if other is not call]
+        self._returned.append(call)
         return call.result
+
+    def confirm_returned(self) -> None:
+        """For when the program's model has gone on, and so has read the results so far."""
+        self._record_handed(call.made.id for call in self._returned)
+        self._returned.clear()
 
     @asynccontextmanager
     async def quiet(self) -> AsyncIterator[None]:
@@ -109,42 +117,50 @@ class HallCalls(anyio.AsyncContextManagerMixin):
                 await self._turnstile.wait()
             yield
 
-    async def recover(self) -> str:
-        """Finishes the calls that a crash left open. Returns what to tell the program, or an empty text."""
-        history = self._runner.journal.history
-        last = history.messages[-1] if history.messages else None
+    async def recover(self) -> None:
+        """Finishes the calls that a crash left open. The results that the program lacks become a message."""
+        journal, history = self._runner.journal, self._runner.journal.history
         is_ours = history.caller == self._runner.job.agent_id
-        # The newest result may be in the journal and not have reached the program.
-        unseen = {call.id for call in history.open_calls.values()}
-        unseen |= {last.id} if isinstance(last, ToolResult) and is_ours else set()
         for label, call in [*history.open_calls.items()]:
-            if not call.id.startswith(_ID_PREFIX):
+            if not call.id.startswith(HALL_CALL_PREFIX):
                 self._runner.record_result(label, call, "unknown", Result(OUTCOME_UNKNOWN))
         await self._runner.recover()
         made = {call.id: call for one in history.messages if isinstance(one, Assistant) for call in one.calls}
         notes = []
         for one in history.messages:
-            if isinstance(one, ToolResult) and one.id in unseen and one.id.startswith(_ID_PREFIX):
+            if isinstance(one, ToolResult) and one.id in history.unhanded_results:
                 call = made[one.id]
                 notes.append(element("tool-result", one.content, tool=call.name, arguments=call.arguments))
-                if call.name in _NEVER_TWICE and not one.is_error:
+                if call.name in _NEVER_TWICE and is_ours and not one.is_error:
                     self._recovered.append(_Call(call, Result(one.content)))
-        return "\n".join([_RECOVERED, *notes]) if notes else ""
+        if notes and history.answer is None:
+            journal.write(MessageRecord(role="user", content="\n".join([_RECOVERED, *notes]), overlaps=True))
+        self._record_handed(history.unhanded_results)
 
     async def end_turn(self) -> None:
         """Waits for the calls that the program has left behind, and mails it their results."""
+        self.confirm_returned()
         self._recovered.clear()
         self._release_requests()
         while waiting := [call for call in self._undelivered if call.result is None]:
             await waiting[0].changed.wait()
-        for call in self._undelivered:
+        left, self._undelivered, has_posted = self._undelivered, [], False
+        for call in left:
             assert call.result is not None
             status = "failed" if call.result.is_error else "completed"
             summary = f"Your call of {call.made.name} has ended, after you had stopped waiting for it"
             text = notification(call.made.name, call.made.id, status, summary, call.result.content, usage="")
             if call.result.answer is None:  # mail would undo an accepted answer
                 self._runner.link.post(Mail(uuid.uuid4().hex, "notification", text))
-        self._undelivered.clear()
+                has_posted = True
+        if has_posted:
+            async with self.quiet():
+                await self._settle()  # the Hall's reply shows that it has the mail
+        self._record_handed(call.made.id for call in left)
+
+    def _record_handed(self, ids: Iterable[str]) -> None:
+        if handed := tuple(sorted(ids)):
+            self._runner.journal.write(ResultsHanded(ids=handed))
 
     def _release_requests(self) -> None:
         for call in self._undelivered:

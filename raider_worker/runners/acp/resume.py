@@ -1,8 +1,9 @@
 """Opens the program's session: the one that the journal names if it can, or else a new one."""
 
+from hashlib import sha256
+
 from acp import RequestError
 
-from raider_worker.protocol.conversation import User
 from raider_worker.runners.acp.context import Context
 from raider_worker.runners.acp.failures import quoted
 from raider_worker.runners.acp.launch import Json
@@ -11,16 +12,24 @@ from raider_worker.runners.acp.summary import summarise
 from raider_worker.sessions.history import History
 from raider_worker.sessions.records import Handed, ProgramSession
 
+_NEW_PROMPT = "Your instructions have changed. These replace the ones that you were given earlier:"
 
-async def open_session(context: Context, session: Session, params: Json) -> None:
+
+async def open_session(context: Context, session: Session, params: Json, prompt: str = "") -> None:
+    """`prompt` precedes the next message, unless the session already has it."""
+    digest = prompt and sha256(prompt.encode(errors="replace")).hexdigest()[:16]
     if obstacle := await _take_up(context, session, params):
         await session.open("session/new", params)
         if summary := summarise(context.journal.history):
-            session.preface = summary
             context.warn(f"{context.title} starts from a summary of the journal, because {obstacle}")
-    elif not context.journal.history.is_program_done:  # otherwise nothing unusual has happened
-        context.warn(f"{context.title} has resumed its own session")
-    context.journal.write(ProgramSession(runner=context.job.role.runner, id=session.id))
+        session.preface = "\n\n".join(filter(None, [prompt, summary]))
+    else:
+        history = context.journal.history
+        if prompt and history.program_session and history.program_session.prompt != digest:
+            session.preface = f"{_NEW_PROMPT}\n\n{prompt}"
+        if not history.is_program_done:  # otherwise nothing unusual has happened
+            context.warn(f"{context.title} has resumed its own session")
+    context.journal.write(ProgramSession(runner=context.job.role.runner, id=session.id, prompt=digest))
 
 
 async def _take_up(context: Context, session: Session, params: Json) -> str:
@@ -51,7 +60,7 @@ async def _take_up(context: Context, session: Session, params: Json) -> str:
         raise
     finally:
         session.program.on_message = lambda _: None
-    handed = [one for one in journal.history.messages[: journal.history.handed] if isinstance(one, User)]
+    handed = [*journal.history.inputs(end=journal.history.handed).values()]
     if (
         context.profile.drops_unfinished_turns
         and handed
@@ -69,14 +78,13 @@ def count_received(history: History, replayed: list[str]) -> int:
     In doubt a message counts as not received, since a repeat does less harm than a loss.
     """
     count, heard = history.handed, "\n{}\n".format("\n".join(replayed))
-    known = [message.content for message in history.messages[:count] if isinstance(message, User)]
+    known = [message.content for message in history.inputs(end=count).values()]
     if not known or (last := known[-1].strip()) not in heard:
         return count
     rest = heard.split(last, sum(text.count(last) for text in known))[-1]
-    for at, message in enumerate(history.messages[count:], count):
-        if isinstance(message, User):
-            _, found, rest = rest.partition(f"\n{message.content.strip()}\n")
-            if not found:
-                break
-            count, rest = at + 1, f"\n{rest}"
+    for at, message in history.inputs(count).items():
+        _, found, rest = rest.partition(f"\n{message.content.strip()}\n")
+        if not found:
+            break
+        count, rest = at + 1, f"\n{rest}"
     return count

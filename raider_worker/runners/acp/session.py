@@ -25,7 +25,6 @@ class Session:
         self.id = ""  # empty until it is open, so what a loaded session replays is left out
         self.info: Json = {}
         self.opened: Json = {}
-        self.is_new = True  # it has had no prompt, in this run or an earlier one
         self.preface = ""  # precedes the next prompt
         self.has_left_mode = False
         self.usage = ReportedUsage()
@@ -68,7 +67,7 @@ class Session:
         named = params.get("sessionId") or self.opened.get("sessionId")
         if not (isinstance(named, str) and 0 < len(named) <= _MAX_ID and named.isprintable()):
             raise RunError("runner", f"{self._context.title} opened a session without a valid id")
-        self.id, self.is_new = named, method == "session/new"
+        self.id = named
 
     async def choose(self, category: str, wanted: str | None, what: str) -> None:
         """Sets the session's option of that category, or warns that it has no such value."""
@@ -96,7 +95,7 @@ class Session:
 
     def start_turn(self, prompt: list[Json]) -> asyncio.Future[Json]:
         """A task of its own, so that a stop can still wait for the reply."""
-        self._in_turn, self.is_new = True, False
+        self._in_turn = True
         return asyncio.ensure_future(self.request("session/prompt", {"sessionId": self.id, "prompt": prompt}))
 
     def end_turn(self) -> None:
@@ -147,6 +146,8 @@ class Session:
                     if option.get("category") == "mode":
                         self._on_mode(option.get("currentValue"))
             case _ if self._in_turn and not context.failure.done():
+                if context.transcript.begins_step(update):
+                    context.hall.confirm_returned()
                 context.transcript.apply(update)
 
     def _on_mode(self, mode: object) -> None:

@@ -3,8 +3,6 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from raider_worker.runners.acp.context import Context
 from raider_worker.runners.acp.launch import LoopbackAccess, Setup
@@ -15,6 +13,7 @@ from raider_worker.runners.acp.proxy import serve_model
 from raider_worker.runners.acp.resume import open_session
 from raider_worker.runners.acp.sandbox import SANDBOX_NOTE, confined
 from raider_worker.runners.acp.session import Session
+from raider_worker.system.scratch_folders import scratch_folder
 
 
 @asynccontextmanager
@@ -28,7 +27,7 @@ async def started(context: Context, prompt: str) -> AsyncIterator[Session]:
             job=job,
             program=context.program,
             directory=context.toolset.directory,
-            scratch=Path(stack.enter_context(TemporaryDirectory(prefix="hall-runner-"))),
+            scratch=stack.enter_context(scratch_folder()),
             environment=os.environ | job.runner_env,
             prompt=prompt,
             model=job.role.model or None,
@@ -47,12 +46,10 @@ async def started(context: Context, prompt: str) -> AsyncIterator[Session]:
             await session.initialize()
             servers = [tools.entry(http=session.offers("mcpCapabilities", "http"))]
             params = {"cwd": str(setup.directory), "mcpServers": servers, **launch.session}
-            await open_session(context, session, params)
+            await open_session(context, session, params, "" if launch.has_prompt else prompt)
             await session.choose("model", None if launch.has_model else setup.model, "model")
             await session.choose("thought_level", None if launch.has_effort else setup.effort, "effort")
             await profile.prepare(session, setup)
         except Exception as error:
             raise await program.explain(error) from None
-        if session.is_new and not launch.has_prompt:
-            session.preface = f"{prompt}\n\n{session.preface}".rstrip()
         yield session

@@ -25,6 +25,7 @@ MAX_OPEN_CALLS = 1000
 
 _CALLS_PER_STEP = 50  # at most, or calls that never end would escape the limit on steps
 _MAX_NOTES = 20
+_MODEL_OUTPUT = ("agent_message_chunk", "agent_thought_chunk", "tool_call")
 
 
 @dataclass
@@ -46,6 +47,7 @@ class Transcript:
         self.notes: deque[str] = deque(maxlen=_MAX_NOTES)  # for the model, but not worth a turn of their own
         self.changed = asyncio.Event()  # there may be something to do between two steps
         self.sent = 0  # messages of the conversation; the journal says so once the program has reacted
+        self.steered = 0  # likewise, but only when the turn has ended: the program may have queued them
         self.is_message_over = False  # more text begins another message
         self.has_refused = False  # the last call
         self.has_failed = False  # the turn
@@ -79,6 +81,10 @@ class Transcript:
             case _:
                 return
         self.confirm_sent()
+
+    def begins_step(self, update: Json) -> bool:
+        """Whether `update` is new output of the model, after all its earlier calls have ended."""
+        return not self._known and update.get("sessionUpdate") in _MODEL_OUTPUT
 
     def confirm_sent(self) -> None:
         if self.sent > self._journal.history.handed:

@@ -55,9 +55,8 @@ class Turns:
         self._cut_turns = 0
 
     async def run(self) -> str:
-        context, history = self.context, self._history
-        if (results := await context.hall.recover()) and history.answer is None:
-            self._tell([results])
+        context = self.context
+        await context.hall.recover()
         while True:
             async with context.hall.quiet():
                 if self._is_due():
@@ -76,11 +75,8 @@ class Turns:
         return self._history.answer is None or bool(self._unsent())
 
     def _unsent(self) -> list[User]:
-        """A skill's text has reached the program as part of a tool's result."""
-        history = self._history
-        start = max(history.handed, self._transcript.sent)
-        later = enumerate(history.messages[start:], start)
-        return [one for at, one in later if isinstance(one, User) and history.kinds.get(at) != "skill"]
+        start = max(self._history.handed, self._transcript.sent, self._transcript.steered)
+        return [*self._history.inputs(start).values()]
 
     def _tell(self, texts: list[str]) -> None:
         if texts:
@@ -104,7 +100,6 @@ class Turns:
         self._is_steerable, transcript.has_refused = self.context.profile.can_steer(session), False
         try:
             reply = await self._attend(session, prompt)
-            transcript.confirm_sent()
             await self._after_calls()
             self._check_stop_reason(reply)
             await self.context.hall.end_turn()
@@ -144,18 +139,18 @@ class Turns:
             with anyio.move_on_after(self.context.job.grace / 2, shield=True), suppress(ConnectionError):
                 await session.cancel()
                 await asyncio.wait([reply])
-        has_replied = reply.done() and reply.exception() is None
-        if has_replied:
-            self._transcript.confirm_sent()
-            if (
-                reply.result().get("stopReason") == "cancelled"
-                and self.context.profile.drops_unfinished_turns
-            ):
-                self.launcher.release()
-        else:
+        transcript, has_replied = self._transcript, reply.done() and reply.exception() is None
+        steered, transcript.steered = transcript.steered, 0
+        if not has_replied:
             reply.cancel()
             self.launcher.release()
-        self._transcript.speech.show_all()
+        elif reply.result().get("stopReason") != "cancelled":
+            transcript.sent = max(transcript.sent, steered)
+        elif steered or self.context.profile.drops_unfinished_turns:
+            self.launcher.release()  # only loading its session shows which messages it has kept
+        if has_replied:
+            transcript.confirm_sent()
+        transcript.speech.show_all()
         session.usage.publish(self.context, reply.result() if has_replied else {})
 
     def _check_stop_reason(self, reply: Json) -> None:
@@ -195,7 +190,7 @@ class Turns:
             self._is_steerable = False
         if self._is_steerable:
             self._tell([*notes, *self._feedback])
-            transcript.sent, self._feedback = len(self._history.messages), []
+            transcript.steered, self._feedback = len(self._history.messages), []
             for note in notes:
                 with suppress(ValueError):
                     transcript.notes.remove(note)

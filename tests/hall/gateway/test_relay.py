@@ -49,8 +49,9 @@ from tests.support.model import ModelServer, Reply
 
 KEY = "sk-the-real-key"
 SAID = [{"role": "user", "content": "go"}]
+TOOLS = [{"name": "bash", "input_schema": {"type": "object"}}]
 BODIES = {
-    "/v1/messages": {"model": "claude-sonnet-5-6", "max_tokens": 1000, "messages": SAID},
+    "/v1/messages": {"model": "claude-sonnet-5-6", "max_tokens": 1000, "messages": SAID, "tools": TOOLS},
     "/v1/responses": {"model": "gpt-6-luna", "input": SAID, "store": False},
     "/v1/chat/completions": {
         "model": "gpt-6-luna",
@@ -411,6 +412,19 @@ async def test_what_the_gateway_gives_up_on_ends_the_agent(replies, options, cau
     (failure,) = harness.failures
     assert isinstance(failure, EngineError) and cause in str(failure) and cause in reply.text
     assert reply.status_code == 400 and KEY not in reply.text + str(failure)
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"), [("claude-sonnet-5-6", "has no credit"), ("test-model", "price of test-model")]
+)
+async def test_a_side_call_that_fails_does_not_end_the_agent(model, cause):
+    broke = Reply("credit balance is too low", status=400)
+    async with with_model(broke, limits=Limits(budget_usd=5)) as harness:
+        reply = await harness.post(model=model, tools=[])
+        assert reply.status_code == 400 and cause in reply.text and harness.failures == []
+        assert "agent.warning" in harness.seen
+        await harness.post(model="test-model", tools=[], input=[{"type": "additional_tools"}])
+    assert harness.failures[0].reason == "budget"
 
 
 async def test_an_error_in_a_stream_that_has_begun_is_passed_on_and_slows_the_endpoint_down():

@@ -38,7 +38,7 @@ class Site:
         return Outside(self.world.folder / "outside", play, **options)
 
     @asynccontextmanager
-    async def session(self, command, env=None, grace=0.05, **fields):
+    async def session(self, command, env=None, grace=0.05, role="", **fields):
         job = SimpleNamespace(grace=grace, runner_env={"GITEA_TOKEN": "given"})
         job.fingerprints, job.role = fingerprints_of([KEY]), SimpleNamespace(runner="scripted")
         context = SimpleNamespace(job=job, root=self.world.root, title="It", warn=self.warnings.append)
@@ -50,7 +50,7 @@ class Site:
             session = Session(context, program)
             try:
                 await session.initialize()
-                await open_session(context, session, {"cwd": str(self.world.root), "mcpServers": []})
+                await open_session(context, session, {"cwd": str(self.world.root), "mcpServers": []}, role)
                 yield session
             except Exception as error:
                 raise await program.explain(error) from None
@@ -237,6 +237,17 @@ async def test_mail_that_arrived_just_before_a_crash_is_not_sent_again(site):
     ]
 
 
+async def test_a_session_gets_the_prompt_again_only_if_it_has_changed_or_never_arrived(site):
+    command, prefaces = site.program(needs_no_answer).command, []
+    site.history.apply(said("Task"))
+    for role, arrives in ("ONE", True), ("ONE", True), ("TWO", False), ("TWO", True), ("TWO", True):
+        async with site.session(command, role=role) as session:
+            prefaces.append(session.preface[-3:])
+        if arrives:
+            site.history.apply(Handed(count=1))
+    assert prefaces == ["ONE", "", "TWO", "TWO", ""]
+
+
 def needs_no_answer(agent):
     pass
 
@@ -260,6 +271,11 @@ async def test_a_session_that_crashes_its_program_is_given_up(site):
 )
 def test_only_a_whole_message_after_the_known_ones_counts_as_received(replayed, count):
     assert count_received(history_of(said("go"), Handed(count=1), said("go"), said("b")), replayed) == count
+
+
+def test_a_skills_text_is_not_looked_for_among_the_replayed_messages():
+    history = history_of(said("go"), said("Skill", kind="skill"), Handed(count=2), said("b"))
+    assert count_received(history, ["go", "b"]) == 3
 
 
 def test_a_session_counts_from_its_first_prompt_until_our_own_loop_goes_on():

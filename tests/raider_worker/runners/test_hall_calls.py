@@ -45,8 +45,11 @@ class Worker:
         tools.append(answer_tool({"type": "object", "required": ["n"]}, lambda: False))
         job = SimpleNamespace(agent_id="", worktree=None, fingerprints=())
         gate = Gate(root, Policy(mode="bypassPermissions"), link, list)
-        calls = ToolCallRunner(Toolbox(tools), self.journal, link, Pipeline(), gate, job, FileVersions())
-        self.hall = HallCalls(calls, self.begin, anyio.lowlevel.checkpoint)
+        self.calls = ToolCallRunner(Toolbox(tools), self.journal, link, Pipeline(), gate, job, FileVersions())
+        self.restart()
+
+    def restart(self):
+        self.hall = HallCalls(self.calls, self.begin, anyio.lowlevel.checkpoint)
 
     async def run(self, arguments, _):
         self.started.append(arguments["prompt"])
@@ -142,6 +145,32 @@ async def test_a_closed_connection_loses_no_result_and_mail_is_fetched_only_betw
         await worker.hall.end_turn()
 
     assert fetches == [{}] and "report of slow" in worker.mail[0].text
+
+
+@pytest.mark.parametrize("has_turn_ended", [False, True])
+async def test_a_resumed_program_is_told_once_of_each_result_that_it_may_lack(worker, has_turn_ended):
+    history = worker.journal.history
+    async with worker.hall, anyio.create_task_group() as tasks:
+        tasks.start_soon(worker.hall.call, "agent", {"prompt": "abandoned"})
+        await until(lambda: worker.started)
+        tasks.cancel_scope.cancel()
+        with anyio.CancelScope(shield=True):
+            await until(lambda: not worker.awaited)
+            worker.may_end.set()
+            await worker.hall.call("agent", {"prompt": "read"})
+            worker.hall.confirm_returned()
+            await worker.hall.call("agent", {"prompt": "just returned"})
+            worker.journal.write(MessageRecord(role="assistant", content="Hm", stop="pause", overlaps=True))
+            if has_turn_ended:
+                await worker.hall.end_turn()
+    known = len(history.messages)
+    for _ in range(2):
+        worker.restart()
+        await worker.hall.recover()
+
+    told = "".join(message.content for message in history.messages[known:])
+    counts = [told.count(f"report of {name}") for name in ("abandoned", "read", "just returned")]
+    assert (counts, len(worker.mail)) == (([0, 0, 0], 1) if has_turn_ended else ([1, 0, 1], 0))
 
 
 async def test_answers_that_never_fit_end_the_run_within_a_turn(worker):
