@@ -114,3 +114,20 @@ def test_a_backlogs_worker_rejoins_its_child_after_a_crash_through_the_relay(wor
     assert "Found it." in until(world, lead, "completed").outcome.response
     assert [each.runner for each in agents(world)] == ["scripted", "raider"]
     assert "Found it." in program.prompts[-1]
+
+
+def test_a_workflows_step_inherits_the_runner_and_the_timeout_ends_it(world, outside):
+    def play(agent):
+        agent.hang()
+
+    outside(play)
+    world.write(".raider-hall.yml", "cancel_grace: 0.1\n")
+    world.write(
+        ".raider/workflows/one.py", '"""One step."""\nasync def main(flow):\n    await flow.agent("Go")\n'
+    )
+    world.trust()
+
+    document = world.json("run", "Go", "--agent", "one", *RUNNER, "-o", "timeout=5", code=1)
+
+    assert document["reason"] == "timeout" and document["agents"][1]["runner"] == "scripted"
+    all_gone(world)
