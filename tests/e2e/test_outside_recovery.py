@@ -59,6 +59,7 @@ def test_mail_that_it_had_only_queued_is_sent_again_and_a_result_that_it_has_rea
     def before(agent, method, params):
         if method == "_session/steering" and "QUEUED" in str(params):
             return {"outcome": "injected"}
+        return None
 
     def play(agent):
         if not agent.once():
