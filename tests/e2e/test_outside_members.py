@@ -113,7 +113,7 @@ def test_a_backlogs_worker_rejoins_its_child_after_a_crash_through_the_relay(wor
 
     assert "Found it." in until(world, lead, "completed").outcome.response
     assert [each.runner for each in agents(world)] == ["scripted", "raider"]
-    assert "Found it." in program.prompts[-1]
+    assert "Found it." in program.prompts[-1] and program.prompts[-1].endswith("continue the task.")
 
 
 def test_a_workflows_step_inherits_the_runner_and_the_timeout_ends_it(world, outside):

@@ -44,6 +44,7 @@ def test_it_resumes_after_each_crash_and_reads_its_mail_once(world, outside):
     start_daemon(world)
     processes = working(3)
     assert [program.prompts[-1].count(text) for text in ("Paint the fence", "Use green")] == [1, 1]
+    assert program.prompts[-1].endswith("continue the task.")
     world.hall("kill", lead)
     until_gone(*processes)
     last = [entry["method"] for entry in program.log if entry["pid"] == processes[0].pid]

@@ -25,6 +25,7 @@ MAX_OPEN_CALLS = 1000
 
 _CALLS_PER_STEP = 50  # at most, or calls that never end would escape the limit on steps
 _MAX_NOTES = 20
+_MAX_QUOTED = 200  # characters of a refused call's arguments
 _MODEL_OUTPUT = ("agent_message_chunk", "agent_thought_chunk", "tool_call")
 
 
@@ -115,7 +116,9 @@ class Transcript:
         """Records `why` as the call's result. A rejection in ACP has no reason, so a note must give it."""
         if call.id in self._known:
             self.begin(call)
+            _, ours = self._open[call.id]
             self._end(call, "failed", Result(why, is_error=True))
+            why = f"About your call {ours.name} {ours.arguments[:_MAX_QUOTED]}:\n{why}"
         self.notes.append(why)
         self.has_refused = True
 

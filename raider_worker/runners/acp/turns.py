@@ -32,6 +32,7 @@ _POLL = 0.25  # seconds between two looks for mail, in a turn that can be steere
 _INTERNAL_ERROR = -32603
 _MAX_CUT_TURNS = 5  # in a row
 _CONTINUE = "Your run was cut off. Check what you have done so far, and continue the task."
+_NOT_THE_USER = "This notice is from the Hall, not from the user:"
 _STOP_REASONS = {
     "max_tokens": ("max_tokens", "reached its model's output limit"),
     "max_turn_requests": ("max_iterations", "reached its own limit of steps without finishing"),
@@ -53,6 +54,10 @@ class Turns:
         self._feedback: list[str] = []  # from hooks, which the model must get before the run ends
         self._is_steerable = False
         self._cut_turns = 0
+        handed = self._history.handed
+        self._was_cut_off = handed > 0 and not any(
+            isinstance(one, Assistant) and one.stop == "end" for one in self._history.messages[handed - 1 :]
+        )
 
     async def run(self) -> str:
         context = self.context
@@ -93,8 +98,11 @@ class Turns:
             raise RunError("session", "it has no task: its journal is missing, or a plugin removed the input")
         session, transcript = await self.launcher.session(), self._transcript
         await session.keep_asking()
-        self._tell([*transcript.notes])
-        self._tell([] if self._unsent() else [_CONTINUE])
+        self._tell(_from_hall([*transcript.notes]))
+        kinds = {self._history.kinds.get(at) for at in self._history.inputs(self._history.handed)}
+        if not self._unsent() or (self._was_cut_off and not kinds & {"task", "user"}):
+            self._tell([_CONTINUE])
+        self._was_cut_off = False
         transcript.notes.clear()
         prompt, transcript.sent = self._prompt(session, []), len(self._history.messages)
         self._is_steerable, transcript.has_refused = self.context.profile.can_steer(session), False
@@ -183,13 +191,14 @@ class Turns:
         if not (self._unsent() or notes or self._feedback):
             return
         transcript.is_message_over = True
+        added = _from_hall([*notes, *self._feedback])
         try:
-            prompt = self._prompt(session, [*notes, *self._feedback])
+            prompt = self._prompt(session, added)
             self._is_steerable = await self.context.profile.steer(session, prompt)
         except RequestError:
             self._is_steerable = False
         if self._is_steerable:
-            self._tell([*notes, *self._feedback])
+            self._tell(added)
             transcript.steered, self._feedback = len(self._history.messages), []
             for note in notes:
                 with suppress(ValueError):
@@ -237,3 +246,8 @@ class Turns:
             self.context.warn(f"a plugin or hook cannot replace a result that {self.context.title} has read")
         elif added := changed.content.removeprefix(one.result.content).strip():
             self._feedback.append(f"About your {name} call:\n{added}")
+
+
+def _from_hall(notes: list[str]) -> list[str]:
+    """Programs present every message to their model as the user's."""
+    return [_NOT_THE_USER, *notes] if notes else []
