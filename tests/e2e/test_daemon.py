@@ -52,7 +52,8 @@ def test_a_daemon_takes_a_mission_and_every_command_reports_on_it(world, model):
     for follower in (leaving, staying, log, feed):
         assert follower.stdout.readline()
     leaving.send_signal(signal.SIGINT)
-    assert world.finish(leaving).returncode == -signal.SIGINT
+    left = world.finish(leaving)
+    assert left.returncode == -signal.SIGINT and f"`hall kill {agent}` stops it" in left.stderr
     go.set()
     end = json.loads(staying.stdout.readlines()[-1])
     assert (staying.wait(), end["type"], end["response"].strip()) == (0, "run.finished", "hello")

@@ -108,7 +108,8 @@ class _Page:
         """The line that installs one is never wrapped, so that it can be copied."""
         column = max(len(runner.name) for runner in runners)
         for runner in runners:
-            state = "ready" if runner.ready else "not ready" if runner.installed else "not installed"
+            usable = "ready" if runner.auth == "key" else "installed"  # a login is not checked
+            state = usable if runner.ready else "not ready" if runner.installed else "not installed"
             detail = f"`{runner.install}`" if runner.install and not runner.installed else runner.detail
             yield f"  {runner.name:{column}}  {state}: {one_line(detail)}"
         if any(runner.install and not runner.installed for runner in runners):
