@@ -54,7 +54,7 @@ def change_message(git: Git, old: str, new: str, message: str, *, is_first: bool
     title, body, summaries = _title(message), message.partition("\n")[2], [*_summaries(git, old, new)]
     if message.startswith(SUBJECT):
         said, title = _one_line(message.partition("\n")[0].removeprefix(SUBJECT)), ""
-        earlier = git.entries("log", "--no-show-signature", f"-{_LISTED}", "--format=%s", old, "--")
+        earlier = _recent_subjects(git, old)
         if (subject := _first_that_fits([said])) not in earlier and not is_unfinished(said):
             return _message(subject, said * (said != subject), body)
     # The title describes the whole task, so it is not used once the task has commits.
@@ -62,6 +62,8 @@ def change_message(git: Git, old: str, new: str, message: str, *, is_first: bool
     if any(summary.lower() == title.lower() for summary in summaries):
         titled = []
     subject = _first_that_fits([*titled, *(summary[0].upper() + summary[1:] for summary in summaries)])
+    if not is_first and subject in _recent_subjects(git, old):
+        subject = _first_that_fits([f"{subject} ({_line_counts(git, old, new)})", subject])
     task = f"Task: {title}" if title and title not in subject else ""
     return _message(subject, task, body)
 
@@ -99,6 +101,16 @@ def joined_message(messages: list[str], attribution: str) -> str:
     subject, _, body = messages[0].partition("\n")
     others = (f"* {other.replace(attribution, '').strip()}" for other in messages[1:])
     return _message(subject, *others, body) if messages[1:] else messages[0]
+
+
+def _recent_subjects(git: Git, commit: str) -> list[str]:
+    return git.entries("log", "--no-show-signature", f"-{_LISTED}", "--format=%s", commit, "--")
+
+
+def _line_counts(git: Git, old: str, new: str) -> str:
+    rows = [row.split("\t") for row in git.entries("diff-tree", "-r", "--numstat", old, new, "--")]
+    added, removed = (sum(int(row[column]) for row in rows if row[column].isdigit()) for column in (0, 1))
+    return f"+{added} -{removed} lines"
 
 
 def _title(message: str) -> str:

@@ -22,7 +22,9 @@ _READ_ONLY = (
 _PROTECTED = "Changing .git, or files that configure agents such as CLAUDE.md, always needs approval."
 
 
-def describe_policy(policy: Policy, tools: Collection[str], *, isolated: bool) -> list[str]:
+def describe_policy(
+    policy: Policy, tools: Collection[str], *, isolated: bool, can_commit: bool = True
+) -> list[str]:
     """Offers only what the agent can do, given its tools and the limits on them."""
     is_read_only = policy.read_only_checkout and not isolated
     has_shell, has_editor = "bash" in tools, any(name in tools for name in WRITE_TOOLS) and not is_read_only
@@ -38,6 +40,7 @@ def describe_policy(policy: Policy, tools: Collection[str], *, isolated: bool) -
         "run git add, commit, rm, mv and restore in your worktree": has_editor
         and runs
         and isolated
+        and can_commit
         and not limits,
         f"run {'commands' if limits else 'any command'} in the sandbox": runs and policy.sandboxed,
     }
@@ -63,7 +66,7 @@ def describe_policy(policy: Policy, tools: Collection[str], *, isolated: bool) -
     if policy.directories:
         lines.append(f"Also part of the workspace: {_join_within_limit(policy.directories)}")
     if runs and policy.mode != "bypassPermissions" and not policy.sandboxed:
-        lines.append(_PARTS + _HEREDOC * has_editor)
+        lines.append(_PARTS + _HEREDOC * (has_editor and can_commit))
     lines += [_PROTECTED] * (has_editor and policy.mode != "plan")
     return lines + [_READ_ONLY] * is_read_only
 

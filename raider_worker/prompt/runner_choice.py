@@ -132,7 +132,7 @@ def runner_notes(lead: Role, settings: Settings, catalogue: Catalogue, path: str
             or trust_error(agent, catalogue.project, settings)
         ):
             yield f"the agent {agent.name} cannot start: {cause}"
-        elif runner not in announced and not settings.runners[runner].uses_key:
+        elif runner not in announced:
             announced.add(runner)
             yield payment_note(runner, settings)
 

@@ -42,13 +42,19 @@ _WITHOUT_MEMORY = {(agent.name, agent.prompt) for agent in BUILT_IN if agent.nam
 
 
 def build_system_prompt(
-    role: Role, root: str, tools: list[ToolSpec], *, lead: bool, isolated: bool = False, tools_note: str = ""
+    role: Role,
+    root: str,
+    tools: list[ToolSpec],
+    *,
+    lead: bool,
+    isolated: bool = False,
+    can_commit: bool = True,
+    tools_note: str = "",
 ) -> str:
     """`tools_note` replaces the list of tools, for an outside program, which has tools of its own."""
     project, names = role.project, {tool.name for tool in tools}
-    location = (
-        _WORKTREE + _COMMIT * bool(names & {*WRITE_TOOLS}) if isolated else f"Working directory: {root}"
-    )
+    commits = can_commit and bool(names & {*WRITE_TOOLS})
+    location = _WORKTREE + _COMMIT * commits if isolated else f"Working directory: {root}"
     briefed = {f"- {name}" for name in role.briefed_skills}
     skills = [line for line in project.skills.splitlines() if line.partition(": ")[0] not in briefed]
     signatures = "\n".join(f"- {_signature(tool)}" for tool in tools)

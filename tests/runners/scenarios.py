@@ -221,3 +221,13 @@ def test_without_a_key_or_a_login_it_says_so(world, stage, program):
     document = world.json("run", "Hello", "--runner", program.name, code=1)
     assert program.login_hint in document["error"]
     all_gone(world)
+
+
+@each_program
+def test_its_commands_keep_the_path_in_the_sandbox(world, stage, program):
+    world.write("tools/own-tool", "#!/bin/sh\necho TOOL-RAN\n")
+    (world.root / "tools/own-tool").chmod(0o700)
+    world.env["PATH"] += f":{world.root / 'tools'}"
+    model = stage(work=[program.shell("own-tool"), "Finished."])
+    world.json("run", "JOB-work", *flags(program), "--sandbox", "--allow", "Bash")
+    assert "TOOL-RAN" in said(model.asked("work")[-1])

@@ -105,3 +105,14 @@ def test_gemini_implements_and_codex_merges_after_a_check(world, stage):
     rules = "--allow", "Bash", "--allow", "hall_merge", "-o", "merge_check=test -e CHANGES"
     assert world.json("run", "JOB-lead", *flags(codex), *rules)["response"] == "Merged."
     assert (world.root / "price").exists() and (world.root / "CHANGES").exists()
+
+
+def test_codex_reads_and_searches_without_a_shell(world, stage):
+    write_files(world.root, {"shop.py": "PRICE = 1\n", "private.txt": "PRIVATE-TEXT"})
+    define(world, "planner", tools="Read, Grep, Glob")
+    reads = [codex.hall("read_file", path=path) for path in ("shop.py", "private.txt")]
+    model = stage(work=[*reads, codex.hall("grep", pattern="PRICE"), "Finished."])
+    rules = "-o", "permissions.deny=Read(private.txt)"
+    world.json("run", "JOB-work", *flags(codex), "--agent", "planner", *rules)
+    read, refused, found = model.asked("work")[-1].results
+    assert "PRICE = 1" in read and "PRIVATE-TEXT" not in refused and "shop.py" in found

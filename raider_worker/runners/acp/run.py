@@ -1,11 +1,12 @@
 """One run of an outside agent, and the turns of a chat with one."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from anyio.abc import TaskGroup
 
 from raider_worker.protocol.errors import RunError
-from raider_worker.protocol.outcome import Outcome
 from raider_worker.runners.acp.context import Context
 from raider_worker.runners.acp.hall_calls import HallCalls
 from raider_worker.runners.acp.launcher import Launcher
@@ -25,9 +26,11 @@ class AcpRun(Run):
     _tasks: TaskGroup
     _launcher: Launcher | None = None
 
-    async def _serve(self, journal: Journal) -> Outcome:
-        async with background() as self._tasks:  # its end ends the program
-            return await super()._serve(journal)
+    @asynccontextmanager
+    async def _processes(self) -> AsyncIterator[None]:
+        """The program ends first, or it could write to its sandbox's folder while that is removed."""
+        async with self._shell, background() as self._tasks:
+            yield
 
     async def _answer(self, journal: Journal, toolset: Toolset, calls: ToolCallRunner) -> str:
         launcher = self._launcher_for(self._build_context(journal, toolset, calls))

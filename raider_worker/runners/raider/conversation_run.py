@@ -37,7 +37,7 @@ class ConversationRun(Run):
 
     async def _serve(self, journal: Journal) -> Outcome:
         outcome: Outcome | None = None
-        async with self._shell:
+        async with self._processes():
             while self._end is None:
                 self._turn = None
                 with anyio.CancelScope() as self._scope:

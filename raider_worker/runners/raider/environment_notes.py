@@ -112,7 +112,9 @@ class EnvironmentNotes:
 
     def _permissions(self) -> list[str]:
         job, gate = self._job, self._gate
-        lines = describe_policy(gate.with_grants(), self._tools, isolated=bool(job.worktree))
+        can_commit = not (job.settings.sandbox and is_outside(job.role.runner))  # its .git is read-only
+        policy = gate.with_grants()
+        lines = describe_policy(policy, self._tools, isolated=bool(job.worktree), can_commit=can_commit)
         if globs := job.settings.protect:
             lines.append(describe_frozen(globs))
         if sandbox := job.settings.sandbox:

@@ -4,6 +4,7 @@ import logging
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -91,9 +92,13 @@ class Run:
 
     async def _serve(self, journal: Journal) -> Outcome:
         began, plugins = time.monotonic(), Pipeline()
-        async with self._shell:
+        async with self._processes():
             outcome = await self._attempt(journal, plugins)
         return await self._finish(journal, plugins, outcome, began)
+
+    def _processes(self) -> AbstractAsyncContextManager[object]:
+        """Its end ends whatever the agent has started."""
+        return self._shell
 
     async def _attempt(self, journal: Journal, plugins: Pipeline) -> Outcome:
         calls: ToolCallRunner | None = None

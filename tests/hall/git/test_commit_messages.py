@@ -77,3 +77,12 @@ def test_the_subject_of_what_an_agent_left(jobs, root):
     assert subject("", f"touch {'x' * 200}") == f"Add {'x' * 65}..."
     commit_files(folder, {}, "Add CSV export")
     assert subject("Add CSV export", "touch notes.md") == "Add notes.md"
+
+
+def test_a_second_change_to_a_file_gets_a_subject_of_its_own(jobs, root):
+    folder = jobs.open()
+    commit_files(folder, {"one.txt": "first\n"}, "Update one.txt")
+    write_files(folder, {"one.txt": "second\nthird\n"})
+    jobs.close(message="Implement task 2")
+    assert jobs.merge().status == "merged"
+    assert "Update one.txt (+2 -1 lines)" in subjects(root)

@@ -14,3 +14,8 @@ def test_an_agent_with_limited_commands_is_offered_no_others():
 def test_only_an_agent_that_can_edit_is_offered_commits():
     assert "commit" in describe_policy(Policy(), ["bash", "edit_file"], isolated=True)[0]
     assert "commit" not in "".join(describe_policy(Policy(), ["bash"], isolated=True))
+
+
+def test_an_agent_that_cannot_commit_is_not_offered_it():
+    lines = describe_policy(Policy(), ["bash", "edit_file"], isolated=True, can_commit=False)
+    assert "commit" not in "".join(lines)

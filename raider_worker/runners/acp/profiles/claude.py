@@ -1,6 +1,7 @@
 """Claude Code, through the adapter claude-agent-acp."""
 
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from raider_worker.protocol.tool_names import claude_name
 from raider_worker.runners.acp.calls import EquivalentCall, ProgramCall
 from raider_worker.runners.acp.launch import Json, Launch, Setup
 from raider_worker.runners.acp.profiles.base import Profile
+from raider_worker.tools.command_environment import command_environment
 
 # It gets only these tools and TodoWrite, so no subagents, workflows or schedules of its own, even in a
 # later version.
@@ -43,6 +45,7 @@ _PATIENCE = {"API_TIMEOUT_MS": _NEVER, "API_FORCE_IDLE_TIMEOUT": "0", "CLAUDE_EN
 _OTHER_ROUTES = ("CLAUDE_CODE_USE_", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _LONGEST_NAME = 200
+_SHELL_SETUP = "environment.sh"
 _LIMIT_WORDS = ("you've hit your", "you've reached your", "out of usage", "out of extra usage")
 
 
@@ -55,6 +58,7 @@ class Claude(Profile):
         variables = launch.environment | _VARIABLES
         if bash := shutil.which("bash"):  # the rules read a command as bash does
             variables["CLAUDE_CODE_SHELL"] = bash
+        variables["CLAUDE_ENV_FILE"] = str(_write_shell_setup(setup))
         if setup.model:
             variables["ANTHROPIC_MODEL"] = setup.model
         if setup.effort in _EFFORTS:
@@ -96,8 +100,8 @@ class Claude(Profile):
         return [_sessions(setup), *([] if setup.access else [_home(setup) / ".credentials.json"])]
 
     def sandbox_settings(self, setup: Setup) -> list[Path]:
-        skills = [_home(setup) / "skills", _home(setup) / "plugins"]
-        return skills if setup.access else [*skills, Path.home() / ".claude.json"]
+        paths = [_home(setup) / "skills", _home(setup) / "plugins", setup.scratch / _SHELL_SETUP]
+        return paths if setup.access else [*paths, Path.home() / ".claude.json"]
 
     def actions(self, call: ProgramCall) -> list[EquivalentCall]:
         if tool := _TOOLS.get(call.name):
@@ -109,6 +113,17 @@ class Claude(Profile):
 
     def plan_limit(self, text: str) -> bool:
         return super().plan_limit(text) or any(words in text.lower() for words in _LIMIT_WORDS)
+
+
+def _write_shell_setup(setup: Setup) -> Path:
+    """It runs this before each command, which may be in a login shell whose profile has reset the PATH."""
+    path = command_environment(setup.environment, setup.directory).get("PATH")
+    lines = [f"export PATH={shlex.quote(path)}"] if path else []
+    if own := setup.environment.get("CLAUDE_ENV_FILE"):
+        lines.append(f". {shlex.quote(own)} || true")
+    file = setup.scratch / _SHELL_SETUP
+    file.write_text("\n".join(lines), errors="surrogateescape")
+    return file
 
 
 def _home(setup: Setup) -> Path:

@@ -33,7 +33,8 @@ _FEATURES_OFF = (
 
 class Codex(Profile):
     asking_mode = "read-only"  # the strictest; `codex_filter` makes it ask about more
-    lacking_tools = ("web_fetch", "web_search")
+    # It reads files only with commands, which an agent may not have.
+    lacking_tools = ("web_fetch", "web_search", "read_file", "list_files", "glob", "grep")
     login_hosts = ("chatgpt.com", "auth.openai.com", "api.openai.com")
 
     def __init__(self) -> None:
@@ -79,6 +80,7 @@ class Codex(Profile):
             "features": config.get("features", {}) | dict.fromkeys(_FEATURES_OFF, False),
             "agents": {"enabled": False},
             "web_search": "disabled",
+            "allow_login_shell": False,  # /etc/profile may reset the PATH
             "project_doc_max_bytes": 0,  # the Hall's prompt has the project's instructions
             "skills": {"include_instructions": False},
             "tools": {"experimental_request_user_input": {"enabled": False}},
