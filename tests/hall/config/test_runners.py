@@ -219,3 +219,12 @@ def test_doctor_lists_the_runners_and_who_asks_for_a_missing_one(setup, install,
     assert [one["name"] for one in report["runners"] if one["ready"]] == ["claude"]
     typo, missing = (problem["message"] for problem in report["problems"])
     assert "did you mean gemini?" in typo and "Codex is installed, but its adapter" in missing
+
+
+def test_a_mixed_team_says_who_pays(setup, install):
+    install("codex-acp")
+    os.environ["OPENAI_API_KEY"] = "for-codex"
+    define(setup.world, "coder", runner="codex")
+    setup.world.trust()
+    setup.run()
+    assert [type(note).__name__ for note in setup.warnings if "Codex uses your API key" in note] == ["Note"]

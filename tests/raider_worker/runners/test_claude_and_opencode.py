@@ -1,6 +1,8 @@
 """The profiles alone. `scripts/runners` runs them with the real programs."""
 
 import json
+import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -83,3 +85,11 @@ def test_opencode_starts_among_plugins_only_if_the_user_says_so(tmp_path, name, 
     with pytest.raises(RunError, match=name):
         Opencode().launch(setup_in(tmp_path / "below"))
     Opencode().launch(setup_in(tmp_path / "below", OPENCODE_DISABLE_PROJECT_CONFIG="0"))
+
+
+def test_claudes_commands_get_the_path_back_and_the_users_own_setup(tmp_path):
+    write_files(tmp_path, {"own.sh": "OWN=kept\n"})
+    setup = setup_in(tmp_path, PATH="/my tools", CLAUDE_ENV_FILE=str(tmp_path / "own.sh"))
+    script = Path(Claude().launch(setup).environment["CLAUDE_ENV_FILE"]).read_text()
+    command = ["/bin/sh", "-c", f'{script}\necho "$PATH,$OWN"']
+    assert subprocess.check_output(command, env={}, text=True) == "/my tools,kept\n"
