@@ -197,7 +197,7 @@ class HallTools:
             check_runner(role, job.settings, os.environ.get("PATH"))
             self._checked_runners.add(runner)
             # The run's start has announced a definition's runner, but not a raider's.
-            if asked.runner or (role.logs_in and job.settings.limits.budget_usd is not None):
+            if role.logs_in and (asked.runner or job.settings.limits.budget_usd is not None):
                 warn(payment_note(runner, job.settings))
         return redact_all(role, job.fingerprints)
 
