@@ -209,7 +209,7 @@ def test_doctor_lists_the_runners_and_who_asks_for_a_missing_one(setup, install,
     no_keys()
     home_config(setup, "runner: claude")
     page = setup.doctor()
-    assert "claude ready: it uses its own login" in page and page.endswith("No problems found.")
+    assert "claude installed: it uses its own login" in page and page.endswith("No problems found.")
     assert "codex not installed: `npm install -g @agentclientprotocol/codex-acp`" in page
     define(setup.world, "coder", runner="codex")
     define(setup.world, "typo", runner="gemeni")
