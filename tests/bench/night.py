@@ -232,3 +232,6 @@ class Night:
 
 def _dollars(bill):
     return round(sum(call.dollars for call in bill), 8)
+
+
+ROWS = (night,)

@@ -11,6 +11,7 @@ from statistics import median
 import psutil
 
 from hall.workspace.lock import read_hall_info
+from tests.bench.baseline import installed_commit
 from tests.support.daemon import agents
 from tests.support.world import BIN, World
 
@@ -18,9 +19,13 @@ UNDER_THE_USUAL_LIMIT = ("-c", 'ulimit -Sn 1024 && exec "$@"', "sh")
 
 
 class Site(World):
-    def __init__(self, model):
+    """With a `commit`, such as `options.baseline`, its commands are that commit's, from the folder `bin`."""
+
+    def __init__(self, model, commit=None):
+        self.bin = installed_commit(commit) if commit else BIN
         super().__init__(Path(tempfile.mkdtemp(prefix="hall-bench-")))
         self.model = model
+        self.env["PATH"] = self.env["PATH"].replace(str(BIN), str(self.bin), 1)
         self.env |= {"ANTHROPIC_BASE_URL": model.url, "OPENAI_BASE_URL": f"{model.url}/v1"}
         self.env |= {"ANTHROPIC_API_KEY": "none", "OPENAI_API_KEY": "none"}
 
@@ -30,6 +35,9 @@ class Site(World):
     def __exit__(self, *_):
         self.close()
         shutil.rmtree(self.folder)
+
+    def start(self, *arguments, command="hall", **options):
+        return super().start(*arguments, command=self.bin / command, **options)
 
     def launch(self, *command):
         """With the descriptor limit that most systems give, and its output in a file."""
@@ -50,7 +58,7 @@ class Site(World):
         return (self.folder / "output").read_text()[-2000:] + self.log()
 
     def start_hall(self):
-        self.check(self.launch(BIN / "hall", "start", "--daemon"))
+        self.check(self.launch("hall", "start", "--daemon"))
         return psutil.Process(read_hall_info(self.root).pid)
 
     def timed(self, *arguments, **options):
@@ -60,7 +68,7 @@ class Site(World):
 
 
 def team_of(count):
-    return [BIN / "hall", "run", "LEAD", "-o", f"max_concurrent_agents={count}", "-o", f"max_agents={count}"]
+    return ["hall", "run", "LEAD", "-o", f"max_concurrent_agents={count}", "-o", f"max_agents={count}"]
 
 
 def spawn(task, **arguments):

@@ -46,3 +46,6 @@ def workflow(model, options):
             f"resume with {steps - 1:,} finished: {asked[-1] - began:.2f} s to the new step's model request, "
             f"{total:.2f} s until `hall wait` returns"
         )
+
+
+ROWS = (workflow,)
