@@ -179,6 +179,7 @@ class StandaloneChannel:
             connection.on_stop = lambda stop: self.on_stop(stop)
             self.assignment = await connection.request(wire.Hello(), wire.Assignment)
             self._connection = connection
+            self._worker.forget_request()
             for record in agent.inbox.values():
                 connection.notify(wire.PostMail(record.mail))
             task_status.started()
@@ -190,10 +191,6 @@ class StandaloneChannel:
 
     async def _ask_hall(self, body: wire.WorkerMessage, kind: type[Body]) -> Body:
         assert self._connection is not None
-        if isinstance(body, wire.CallModel):
-            tools, self._worker.tools = self._worker.tools, []
-            if body.same_tools and tools:  # they were sent before this worker joined
-                body = wire.CallModel(replace(body.request, tools=tools))
         try:
             return await self._connection.request(body, kind)
         except HallGoneError:  # the call must stay open, so that a resumed run can rejoin it

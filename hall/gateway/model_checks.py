@@ -1,13 +1,15 @@
 """Checks a model against a run's settings. These checks make no call and need no running gateway."""
 
 import msgspec
+from msgspec.structs import replace
 
 from hall.gateway.engines import prices
 from hall.protocol.accounting import Charge, HallLimits
 from hall.protocol.model_calls import ModelCall
+from hall.protocol.transcript import Transcript
 from raider_worker.protocol.conversation import Usage
 from raider_worker.protocol.errors import ConfigError, RunError
-from raider_worker.protocol.model import Endpoint
+from raider_worker.protocol.model import Endpoint, ModelRequest
 from raider_worker.protocol.settings import Limits, Settings
 
 _INPUT_MARGIN = 2  # dense text has twice the tokens that its size suggests
@@ -33,12 +35,18 @@ def require_price(endpoint: Endpoint, model: str, limits: Limits, hall: HallLimi
 def estimate(call: ModelCall) -> tuple[Charge, Charge]:
     """What the call costs with an answer of usual length, and at most. Both assume no cached input."""
     endpoint, request, relayed = call.endpoint, call.request, call.relayed
-    tokens = relayed.input_tokens if relayed else request.estimated_tokens(len(msgspec.json.encode(request)))
+    tokens = relayed.input_tokens if relayed else request.estimated_tokens(_size(request))
     most, output = tokens * _INPUT_MARGIN, _output_limit(call)
     written = most if endpoint.api == "messages" else 0
     usages = Usage(tokens, min(output, _USUAL_OUTPUT)), Usage(most, output, cache_write_tokens=written)
     low, high = (Charge(prices.cost(endpoint, request.model, each) or 0.0, each.tokens) for each in usages)
     return low, high
+
+
+def _size(request: ModelRequest) -> int:
+    if isinstance(request.messages, Transcript):
+        return len(msgspec.json.encode(replace(request, messages=[]))) + request.messages.size
+    return len(msgspec.json.encode(request))
 
 
 def _output_limit(call: ModelCall) -> int:

@@ -19,7 +19,6 @@ from hall.launchers.base import Exit
 from raider_worker.protocol import stream
 from raider_worker.protocol.envelope import WireError
 from raider_worker.protocol.errors import RaiderError
-from raider_worker.protocol.model import ToolSpec
 from raider_worker.protocol.redaction import Environment
 from raider_worker.protocol.worktree import Worktree
 
@@ -69,7 +68,7 @@ class Worker:
     is_launched: bool = False  # False while it waits for its worktree or in the launch queue
     worktree: Worktree | None = None
     variables: Environment = field(default_factory=list)  # added by its node
-    tools: list[ToolSpec] = field(default_factory=list)  # of its last model call
+    forget_request: Callable[[], None] = lambda: None  # frees what is kept of its last model call
     wait_reason: str = ""
     has_hung: bool = False
     last_seen: float = 0

@@ -6,11 +6,10 @@ The messages that only a Hall can serve are in worker_services.py.
 import os
 from collections.abc import Callable
 
-from msgspec.structs import replace
-
 from hall.config.hall_file.reader import HallConfig
 from hall.core import events, team_text
 from hall.gateway.gateway import Gateway
+from hall.server.kept_requests import KeptRequests
 from hall.server.model_calls import call_model
 from hall.server.worker import PendingReply, Worker
 from raider_worker.protocol import messages as wire
@@ -26,6 +25,7 @@ _WORKER_EVENTS = frozenset(
 class WorkerRequests:
     def __init__(self, gateway: Gateway, read_config: Callable[[], HallConfig], mark: str) -> None:
         self._gateway = gateway
+        self._kept = KeptRequests()
         self._read_config = read_config
         self._mark = (os.fsencode(OWNER_VARIABLE), os.fsencode(mark))
 
@@ -44,10 +44,9 @@ class WorkerRequests:
                 apply(events.MailPeeked(agent, message.acknowledged))
             case wire.ReportText():
                 apply(events.TextReported(agent, message.text))
-            case wire.CallModel():
-                worker.tools = worker.tools if message.same_tools else message.request.tools
-                model_request = replace(message.request, tools=worker.tools)
-                worker.call(call_model, self._gateway, worker, request, model_request)
+            case wire.CallModel() | wire.ContinueModelCall():
+                whole = self._kept.whole_request(worker, message)
+                worker.call(call_model, self._gateway, worker, request, whole)
             case wire.CallHallTool():
                 worker.requests[message.key] = request
                 apply(self._hall_tool_event(worker, message))

@@ -158,6 +158,7 @@ class Workers:
             self._in_checkout.remove(worker)
             await self.baselines.end(worker.agent.tree)
         del self._by_agent[worker.agent.id], self._by_token[worker.token]
+        worker.forget_request()
         if worker.peer is not None:
             self.router.remove_worker(worker.peer)
         if names := worker.pending_plugins:

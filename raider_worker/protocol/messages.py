@@ -66,7 +66,19 @@ class CallModel(Tagged):
     """-> Completion"""
 
     request: ModelRequest
-    same_tools: bool = False  # as last time, and so left out: they are most of a short request
+    number: int = 0  # if not 0, the Hall may keep the request under it
+
+
+class ContinueModelCall(Tagged):
+    """-> Completion, or the failure `NOT_KEPT`. It has the system prompt and tools of the request `base`."""
+
+    request: ModelRequest  # with only the new messages
+    number: int
+    base: int
+    kept: int  # how many of that request's messages come first
+
+
+NOT_KEPT = "not_kept"
 
 
 class RelayRequest(Tagged):
@@ -306,6 +318,7 @@ WorkerMessage = (
     | Heartbeat
     | EmitEvent
     | CallModel
+    | ContinueModelCall
     | RelayMessage
     | FetchMail
     | PeekMail

@@ -97,7 +97,7 @@ def _reply(request: wire.WorkerMessage) -> object:
             )
         case wire.FetchMail() if request.answer is None:
             return [Mail("task", "task", "text")]
-        case wire.CallModel():
+        case wire.CallModel() | wire.ContinueModelCall():
             read = ToolCall("call", "read_file", '{"path": "file"}')
             has_read = isinstance(request.request.messages[-1], ToolResult)
             return Completion(Assistant("text", () if has_read else (read,)), Usage())

@@ -1,5 +1,6 @@
 """How an agent reaches its model, inbox, user and other agents: each method sends one message."""
 
+from operator import is_
 from typing import Any, Protocol
 
 from msgspec.structs import replace
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 from raider_worker.protocol import messages as wire
 from raider_worker.protocol import stream
 from raider_worker.protocol.approvals import Reply, Request
+from raider_worker.protocol.conversation import Message
 from raider_worker.protocol.envelope import Body, WireError
 from raider_worker.protocol.errors import RunError
 from raider_worker.protocol.mail import Mail
@@ -32,17 +34,33 @@ class Channel(Protocol):
 class Link:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._tools: list[ToolSpec] | None = None  # those that the Hall already has
+        self._number = 0
+        self._last: ModelRequest | None = None  # the request with that number, which the Hall may have kept
 
     async def complete(self, request: ModelRequest) -> Completion:
-        is_same, self._tools = request.tools is self._tools, None
-        ask = wire.CallModel(replace(request, tools=[]) if is_same else request, is_same)
         try:
-            completion = await self._channel.request(ask, Completion)
+            if request.purpose != "chat":  # a side call must not displace the conversation
+                return await self._channel.request(wire.CallModel(request), Completion)
+            return await self._continue_conversation(request)
         except WireError as error:
             raise _model_error(error) from None
-        self._tools = request.tools
-        return completion
+
+    async def _continue_conversation(self, request: ModelRequest) -> Completion:
+        """Sends only what differs from the last request, if the Hall still has that."""
+        last, base = self._last, self._number
+        self._number = number = base + 1
+        self._last = replace(request, messages=[*request.messages], tools=[*request.tools])
+        if last and last.system == request.system and _are_identical(last.tools, request.tools):
+            kept = _common_length(last.messages, request.messages)
+            new = replace(request, system="", tools=[], messages=request.messages[kept:])
+            try:
+                return await self._channel.request(
+                    wire.ContinueModelCall(new, number, base, kept), Completion
+                )
+            except WireError as error:
+                if error.kind != wire.NOT_KEPT:
+                    raise
+        return await self._channel.request(wire.CallModel(request, number), Completion)
 
     async def relay(self, key: str, request: HttpRequest | None) -> ReplyPiece:
         """Starts an outside agent's model call, or without `request` reads on in its reply."""
@@ -103,6 +121,17 @@ class Link:
         self, server: str, method: McpMethod, target: str, arguments: dict[str, Any]
     ) -> Result:
         return await self._channel.request(wire.CallMcpServer(server, method, target, arguments), Result)
+
+
+def _are_identical(old: list[ToolSpec], new: list[ToolSpec]) -> bool:
+    """Equal schemas may still differ in their bytes, by the order of their keys."""
+    return len(old) == len(new) and all(map(is_, old, new))
+
+
+def _common_length(old: list[Message], new: list[Message]) -> int:
+    if old == new[: len(old)]:  # the usual case, and it only compares addresses
+        return len(old)
+    return next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), len(new))
 
 
 def _model_error(error: WireError) -> RunError | EngineError:

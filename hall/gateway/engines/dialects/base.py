@@ -4,7 +4,8 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any
 from zlib import crc32
 
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from hall.gateway.engines.gemini_schemas import fit_for_gemini
 from hall.gateway.engines.grammar_schemas import fit_for_grammar
+from hall.protocol.transcript import Encoded, Transcript, call_ids
 from raider_worker.protocol import conversation
 from raider_worker.protocol.conversation import Assistant, Message, ToolCall, ToolResult, User, well_formed
 from raider_worker.protocol.model import Endpoint, ModelRequest, ToolSpec
@@ -59,7 +61,8 @@ class ApiCall(ABC):
         self.opened_at = 0.0  # when the stream opened
         self.is_abandoned = False  # by its caller; the provider may bill it although nothing has come
         self.written = 0  # characters of text, thinking and arguments, for when no usage is sent
-        self._used_ids = {c.id for m in request.messages if isinstance(m, Assistant) for c in m.calls}
+        messages = request.messages
+        self._used_ids = messages.call_ids if isinstance(messages, Transcript) else call_ids(messages)
 
     @abstractmethod
     def body(self) -> Json: ...
@@ -72,6 +75,10 @@ class ApiCall(ABC):
     def answer(self) -> Assistant: ...
 
     @abstractmethod
+    def encode_messages(self, history: Iterable[Message]) -> list[Json]:
+        """Must give the same entries if it gets the conversation in pieces that each start with a step."""
+
+    @abstractmethod
     def encode_plain(self, message: Assistant) -> list[Json]:
         """Encodes `message` without provider extras."""
 
@@ -82,6 +89,21 @@ class ApiCall(ABC):
         return encoded
 
     def tools(self) -> list[ToolSpec]:
+        return self._encoded.tools
+
+    @cached_property
+    def _encoded(self) -> Encoded:
+        """What an earlier request or attempt has left for this one, or else an empty start."""
+        request = self.request
+        made_for = self.endpoint, request.model, request.system, request.tools
+        known = request.messages.encoded if isinstance(request.messages, Transcript) else None
+        if known and known.made_for == made_for:
+            return known
+        tools = self._fitted_tools()
+        checksum = crc32(msgspec.json.encode([request.system, tools])) if self.binds_thinking else 0
+        return Encoded(made_for, tools, checksum)
+
+    def _fitted_tools(self) -> list[ToolSpec]:
         tools = self.request.tools
         if "gemini" in self.known_model:
             tools = [
@@ -92,29 +114,39 @@ class ApiCall(ABC):
             return tools
         return [replace(t, input_schema=fit_for_grammar(t.input_schema)) for t in tools]
 
-    def history(self) -> Iterator[Message]:
+    def history(self) -> list[Any]:
+        """The conversation's entries. Those before the last step may be `Raw`, and the rest are dicts."""
+        messages, done = self.request.messages, self._encoded
+        self._prefix = done.checksum
+        if isinstance(messages, Transcript):
+            if end := _last_step(messages, after=done.length):
+                entries = self.encode_messages(self._cleaned(messages[done.length : end]))
+                part = msgspec.Raw(msgspec.json.encode(entries)[1:-1])
+                done = done._replace(checksum=self._prefix, length=end, parts=(*done.parts, part))
+            messages.encoded = done
+        return [*done.parts, *self.encode_messages(self._cleaned(messages[done.length :]))]
+
+    def _cleaned(self, messages: list[Message]) -> Iterator[Message]:
         """The messages without what APIs reject: empty content, and other origins' extras and ids.
 
         A message is encoded identically in every request, for caches and thinking signatures. Signed thinking
         is sent back only if everything before it is unchanged.
         """
-        if self.binds_thinking:
-            self._prefix = crc32(msgspec.json.encode([self.request.system, self.tools()]))
-        for message in self._accepted_messages():
+        for message in self._accepted_messages(messages):
             if self.binds_thinking:
                 self._prefix = crc32(msgspec.json.encode(message), self._prefix)
             yield message
 
-    def _accepted_messages(self) -> Iterator[Message]:
+    def _accepted_messages(self, messages: list[Message]) -> Iterator[Message]:
         renamed: dict[str, str] = {}
-        for message in self.request.messages:
+        for message in messages:
             if isinstance(message, User):
                 yield message if message.content.strip() else User("(empty message)", message.images)
             elif isinstance(message, ToolResult):
                 content = message.content if message.content.strip() else "(no output)"
                 call_id = renamed.get(message.id, message.id)
                 yield msgspec.structs.replace(message, id=call_id, content=content)
-            elif message.calls or message.content.strip():
+            elif _is_step(message):
                 native, calls = message.native, message.calls
                 if native is None or (native.origin, native.prefix) != (self.origin, self._prefix):
                     renamed = {c.id: _digest(c.id)[:9] for c in calls if not self.call_id.fullmatch(c.id)}
@@ -143,7 +175,7 @@ class ApiCall(ABC):
         """A call with an id that the conversation does not hold yet, and its arguments as text."""
         if not isinstance(call_id, str) or not call_id or call_id in self._used_ids:
             call_id = new_call_id()
-        self._used_ids.add(call_id)
+        self._used_ids |= {call_id}
         text = well_formed(as_text(arguments))
         return ToolCall(well_formed(call_id), well_formed(str(name or "")), text if text.strip() else "{}")
 
@@ -157,6 +189,18 @@ class ApiCall(ABC):
             return message
         native = conversation.NativeMessage(self.origin, well_formed(as_text(encoded)), self._prefix)
         return msgspec.structs.replace(message, native=native)
+
+
+def _is_step(message: Message) -> bool:
+    return isinstance(message, Assistant) and bool(message.calls or message.content.strip())
+
+
+def _last_step(messages: list[Message], after: int) -> int | None:
+    """The last place where no dialect joins a message to what precedes it."""
+    places = range(len(messages) - 1, after, -1)
+    return next(
+        (i for i in places if _is_step(messages[i]) and not isinstance(messages[i - 1], Assistant)), None
+    )
 
 
 def as_text(value: object) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from itertools import groupby
 
 from hall.gateway.engines.dialects import base
@@ -10,6 +11,7 @@ from hall.gateway.engines.dialects.chat_tool_calls import CallJoiner
 from raider_worker.protocol.conversation import (
     Assistant,
     Image,
+    Message,
     StopReason,
     ToolCall,
     ToolResult,
@@ -51,10 +53,11 @@ class Chat(ApiCall):
         request, engine = self.request, self.endpoint.engine
         is_old = self.predates("2024-09")
         openai = (engine == "openai" and not self.endpoint.custom_url) or (engine == "azure" and not is_old)
+        system = [{"role": "system", "content": request.system}] if request.system.strip() else []
         body: Json = {
             "model": self.served_model,
             "stream": True,
-            "messages": self._messages(),
+            "messages": [*system, *self.history()],
             **self.options(
                 temperature="temperature",
                 response_size="max_completion_tokens" if openai else "max_tokens",
@@ -78,10 +81,9 @@ class Chat(ApiCall):
             body["tools"] = [{"type": "function", "function": function} for function in functions]
         return body
 
-    def _messages(self) -> list[Json]:
-        system = self.request.system
-        messages: list[Json] = [{"role": "system", "content": system}] if system.strip() else []
-        for _, neighbours in groupby(self.history(), type):
+    def encode_messages(self, history: Iterable[Message]) -> list[Json]:
+        messages: list[Json] = []
+        for _, neighbours in groupby(history, type):
             images: list[Json] = []
             for message in neighbours:
                 match message:

@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 
 from hall.gateway.engines.dialects import base
 from hall.gateway.engines.dialects.base import ApiCall, Json, StreamError, token_count
 from raider_worker.protocol.conversation import (
     Assistant,
     Image,
+    Message,
     StopReason,
     ToolCall,
     ToolResult,
@@ -58,7 +60,7 @@ class Messages(ApiCall):
         self.output_limit = self.output_limit or limit
 
     def body(self) -> Json:
-        request, cloud, messages = self.request, self.endpoint.cloud, self._messages()
+        request, cloud, messages = self.request, self.endpoint.cloud, self.history()
         body: Json = {
             "model": self.served_model,
             "max_tokens": self.output_limit,
@@ -78,9 +80,9 @@ class Messages(ApiCall):
             return body | self.options(temperature="temperature")
         return body | self.options()
 
-    def _messages(self) -> list[Json]:
+    def encode_messages(self, history: Iterable[Message]) -> list[Json]:
         messages: list[Json] = []
-        for message in self.history():
+        for message in history:
             role = "assistant" if isinstance(message, Assistant) else "user"
             if not messages or messages[-1]["role"] != role:
                 messages.append({"role": role, "content": []})

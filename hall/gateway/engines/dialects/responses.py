@@ -1,10 +1,11 @@
 """OpenAI's Responses API, used without its server-side state."""
 
 import re
+from collections.abc import Iterable
 
 from hall.gateway.engines.dialects import base
 from hall.gateway.engines.dialects.base import ApiCall, Json, StreamError, token_count
-from raider_worker.protocol.conversation import Assistant, ToolCall, ToolResult, Usage, User
+from raider_worker.protocol.conversation import Assistant, Message, ToolCall, ToolResult, Usage, User
 from raider_worker.protocol.model import Endpoint, ModelRequest
 
 # A model without reasoning refuses a request for it. OpenAI sends it unasked, but not every proxy does.
@@ -24,7 +25,7 @@ class Responses(ApiCall):
             "model": self.served_model,
             "stream": True,
             "store": False,
-            "input": self._input(),
+            "input": self.history(),
             **self.options(temperature="temperature", response_size="max_output_tokens"),
         }
         if not self.predates("2025-08"):
@@ -49,9 +50,9 @@ class Responses(ApiCall):
             body["reasoning"] = {"effort": self.effort}
         return body
 
-    def _input(self) -> list[Json]:
+    def encode_messages(self, history: Iterable[Message]) -> list[Json]:
         items: list[Json] = []
-        for message in self.history():
+        for message in history:
             match message:
                 case User():
                     items.append({"role": "user", "content": _content(message)})
