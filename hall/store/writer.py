@@ -38,6 +38,9 @@ _SAVE_AGENT = """
 INSERT INTO agents (id, tree, parent, name, session, state, data) VALUES (?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT (id) DO UPDATE SET session = excluded.session, state = excluded.state, data = excluded.data
 """
+# Setting an indexed column rewrites the index's page even if the value is the same, and so does a REPLACE.
+_SAVE_AGENT_DATA = "UPDATE agents SET data = ? WHERE id = ? AND session IS ? AND state = ?"
+_SAVE_TREE = "INSERT INTO trees VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET data = excluded.data"
 _SAVE_MAIL = """
 INSERT INTO letters (agent, id, data) VALUES (?, ?, ?)
 ON CONFLICT (agent, id) DO UPDATE SET data = excluded.data
@@ -130,7 +133,10 @@ class Store(Reader):
     def _write(self) -> None:
         self._db.execute("BEGIN IMMEDIATE")
         for record in self._records.values():
-            self._db.execute(*_statement(record))
+            if isinstance(record, Agent):
+                self._write_agent(record)
+            else:
+                self._db.execute(*_statement(record))
         if any(isinstance(each, ServiceRecord) and each.data is None for each in self._records.values()):
             self._db.execute(_FORGET_CLOSED)
         self._db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", self._unsaved_events)
@@ -139,6 +145,12 @@ class Store(Reader):
             spend.prune(self._db)
             self._pruned_at = self._upto
 
+    def _write_agent(self, agent: Agent) -> None:
+        data = encode(agent)
+        if not self._db.execute(_SAVE_AGENT_DATA, (data, agent.id, agent.session, agent.state)).rowcount:
+            keys = (agent.id, agent.tree_id, agent.parent_id, agent.name, agent.session, agent.state)
+            self._db.execute(_SAVE_AGENT, (*keys, data))
+
     def _events(self, after: int, lead: str | None) -> Iterable[StoredEvent]:
         yield from super()._events(after, lead)
         yield from (e for e in self._unsaved_events if e.seq > after and lead in (None, e.lead))
@@ -146,11 +158,8 @@ class Store(Reader):
 
 def _statement(record: Record) -> tuple[str, tuple[object, ...]]:
     match record:
-        case Agent():
-            keys = (record.id, record.tree_id, record.parent_id, record.name, record.session, record.state)
-            return _SAVE_AGENT, (*keys, encode(record))
         case Tree():
-            return "INSERT OR REPLACE INTO trees VALUES (?, ?)", (record.id, encode(record))
+            return _SAVE_TREE, (record.id, encode(record))
         case RoleRecord():
             return "INSERT OR REPLACE INTO roles VALUES (?, ?)", (record.agent, encode(record.role))
         case MailRecord():
@@ -171,3 +180,4 @@ def _statement(record: Record) -> tuple[str, tuple[object, ...]]:
             return "INSERT INTO reported VALUES (?, ?, ?, ?, ?)", astuple(record)
         case Task(tree_id=tree_id):
             return "INSERT OR REPLACE INTO tasks VALUES (?, ?, ?)", (tree_id, record.id, encode(record))
+    raise TypeError(record)

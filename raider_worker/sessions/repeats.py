@@ -61,9 +61,10 @@ class Seen:
         return _INCIDENTAL.sub("#", self.result.content)
 
     def matches(self, other: "Seen") -> bool:
-        ours, theirs = ((one.name, one.arguments, one.result.images) for one in (self, other))
-        return ours == theirs and (
-            self.result.content == other.result.content or self.essence == other.essence
+        return (
+            self.arguments == other.arguments
+            and (self.name, self.result.images) == (other.name, other.result.images)
+            and (self.result.content == other.result.content or self.essence == other.essence)
         )
 
 

@@ -40,13 +40,15 @@ class Checkout(NamedTuple):
 
 def checkouts(root: Path) -> Iterator[Checkout]:
     """Checkouts that contain the workspace, innermost first. Another user's, like `/tmp/.git`, is skipped."""
-    root = Path(os.path.realpath(root))
-    for top in (root, *root.parents):
-        if not os.path.lexists(f"{top}/.git"):  # the usual case, kept cheap because clients poll
+    real = os.path.realpath(root)
+    names = real.rstrip("/").split("/")
+    for folder in ("/".join(names[:count]) for count in range(len(names), 0, -1)):
+        if not os.path.lexists(f"{folder}/.git"):  # the usual case, kept cheap: each step of an agent asks
             continue
+        top = Path(folder or "/")
         with suppress(OSError, ValueError):
             git_dir = _named_in(top / ".git", "gitdir: ") or top / ".git"
-            if (git_dir / "HEAD").is_file() and git_dir.stat().st_uid in (os.geteuid(), root.stat().st_uid):
+            if (git_dir / "HEAD").is_file() and git_dir.stat().st_uid in (os.geteuid(), os.stat(real).st_uid):
                 yield Checkout(top, Path(os.path.realpath(git_dir)))
 
 

@@ -216,20 +216,26 @@ def _page(file: io.TextIOWrapper, first: int, limit: int, clock: Deadline) -> tu
     rows: list[str] = []
     shown: list[Span] = []
     notes, cut = [], []
-    number = size = position = 0
+    number = size = position = start = 0  # `start` is where the current span began
     while line := file.readline(MAX_LINE + 1):
         number += 1
+        is_whole = line[-1] == "\n"
         if number >= first:
-            row = f"{number}\t" + text_files.clip(line.removesuffix("\n"))
-            size += text_files.size_of(row) + 1
+            row = f"{number}\t{line[:-1] if is_whole else text_files.clip(line)}"
+            size += (len(row) if row.isascii() else text_files.size_of(row)) + 1
             if len(rows) == limit or size > text_files.MAX_RESULT:
                 notes.append(f"[The file has more lines. Continue with offset={number}.]")
                 break
             rows.append(row)
-            is_cut = len(line.removesuffix("\n")) > MAX_LINE
-            shown.append((position, position + (MAX_LINE if is_cut else len(line))))
-            cut += [number] * is_cut
-        position += len(line) + (0 if line.endswith("\n") else _skip_line(file, clock))
+        is_cut = not is_whole and len(line) > MAX_LINE
+        if is_cut and rows:
+            shown.append((start, position + MAX_LINE))
+            cut.append(number)
+        position += len(line) if is_whole else len(line) + _skip_line(file, clock)
+        if is_cut or not rows:
+            start = position
+    if start < position:
+        shown.append((start, position))
     if not rows:
         ending = f"[The file ends at line {number}, before offset {first}.]"
         return ending if number else "[The file is empty.]", []

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from briefing.locations import project_folders
@@ -51,7 +52,7 @@ class Workspace:
 
     def show(self, path: Path) -> str:
         """A path as the model should write it."""
-        if path.is_relative_to(self.root):
+        with suppress(ValueError):
             return str(path.relative_to(self.root))
         return self.as_commands_see(str(path))
 
@@ -83,6 +84,8 @@ class Workspace:
 
 
 def _resolve(written: Path, given: str) -> Path:
+    with suppress(OSError):
+        return Path(os.path.realpath(written, strict=True))
     path = Path(os.path.realpath(written))
     # At a loop realpath gives up, and leaves the links in the rest of the path unresolved.
     if any(os.path.islink(step) for step in (path, *path.parents)):
