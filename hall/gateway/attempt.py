@@ -6,12 +6,16 @@ from msgspec.structs import replace
 
 from hall.gateway.engines import prices
 from hall.gateway.engines.adapter import Adapter
+from hall.gateway.engines.pacing import on_tick, open_streams
 from hall.protocol.model_calls import AttemptUsage, CallHost, ModelCall
 from raider_worker.protocol.conversation import Usage
 from raider_worker.protocol.model import Completion, EngineError
 from raider_worker.protocol.stream import TextDelta
 
-TEXT_BATCH_SECONDS = 0.1  # a hundred agents that stream would otherwise write an event for every token
+# Each batch of text is an event in the store. It grows with the number of streams, unless followed.
+TEXT_BATCH_SECONDS = 0.1
+BATCH_SECONDS_PER_STREAM = 0.01
+LONGEST_BATCH_SECONDS = 1.0
 
 
 class _BatchingListener:
@@ -19,6 +23,7 @@ class _BatchingListener:
         self.usage: Usage | None = None
         self.pieces: list[str] = []
         self._report = host.report
+        self.is_followed = host.is_followed
         self._shown = 0
         self._pause: asyncio.TimerHandle | None = None
 
@@ -36,8 +41,11 @@ class _BatchingListener:
         self._flush()
 
     def _flush_and_pause(self) -> None:
-        loop = asyncio.get_running_loop()
-        self._pause = loop.call_later(TEXT_BATCH_SECONDS, self._flush_and_pause) if self._flush() else None
+        self._pause = None
+        if self._flush():
+            crowd = 0 if self.is_followed() else open_streams()
+            seconds = max(TEXT_BATCH_SECONDS, min(crowd * BATCH_SECONDS_PER_STREAM, LONGEST_BATCH_SECONDS))
+            self._pause = asyncio.get_running_loop().call_at(on_tick(seconds), self._flush_and_pause)
 
     def _flush(self) -> bool:
         text, self._shown = "".join(self.pieces[self._shown :]), len(self.pieces)

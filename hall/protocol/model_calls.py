@@ -87,6 +87,9 @@ class CallHost(Protocol):
     def has_new_mail(self) -> bool:
         """Whether the agent has mail to read before its request is sent."""
 
+    def is_followed(self) -> bool:
+        """Whether a client follows this very agent, so that its text should come without delay."""
+
     def reserve(self, call: ModelCall) -> AbstractAsyncContextManager[None]:
         """Surrounds each attempt. It may wait for room under a cap, or raise `RunError`."""
 

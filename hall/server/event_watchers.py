@@ -47,6 +47,8 @@ class EventWatchers:
             raise RaiderError(f"no agent has the id {watch.lead}")
         if (agent := self._manager.core.live.get(watch.agent or "")) and agent.lead_id != watch.lead:
             raise RaiderError(f"the lead of {agent.id} is {agent.lead_id}")
+        if followed := watch.agent or watch.lead:
+            self._manager.core.followed.add(followed)
         self._add(_Watcher(request, watch.lead, watch.agent, watch.after))
 
     def add_end(self, request: Request, lead: str, agent: str) -> None:
@@ -59,6 +61,8 @@ class EventWatchers:
 
     def drop_disconnected(self) -> None:
         self._expected = set(filter(self._router.is_connected, self._expected))
+        core = self._manager.core
+        core.followed &= core.live.keys()
         for lead, watchers in list(self._watchers.items()):
             self._watchers[lead] = {
                 key: watcher for key, watcher in watchers.items() if self._router.is_connected(key[0])

@@ -3,6 +3,7 @@
 import os
 from contextlib import AbstractAsyncContextManager
 
+from anyio.lowlevel import cancel_shielded_checkpoint
 from msgspec.structs import replace
 
 from hall.config.cloud_access import signs_in
@@ -35,6 +36,7 @@ async def call_model(gateway: Gateway, worker: Worker, pending: PendingReply, re
         if agent.parent is None and request.purpose == "chat":
             size = context_size(agent.tree.settings.limits, completion.window)
             manager.apply(events.EventReported(agent, stream.TurnContext(completion.usage.tokens, size)))
+        await cancel_shielded_checkpoint()  # so that calls that end together share a commit
         manager.flush()  # what was spent is stored before the answer is used
         pending.reply(completion)
 
@@ -98,6 +100,9 @@ class AgentCallHost:
 
     def has_new_mail(self) -> bool:
         return self._is_chat and len(self._agent.mail_ids) > self._mail_count
+
+    def is_followed(self) -> bool:
+        return self._agent.id in self._worker.manager.core.followed
 
     def reserve(self, call: ModelCall) -> AbstractAsyncContextManager[None]:
         return model_gate.reserved(self._worker, call)

@@ -1,6 +1,7 @@
 """A model server that costs as little as it can, since it shares the cores with what is measured."""
 
 import asyncio
+import heapq
 import itertools
 import threading
 import time
@@ -34,7 +35,10 @@ class Model:
         self.script = None
         self._numbers = itertools.count()
         self._loop = asyncio.new_event_loop()
-        server = self._loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1", backlog=4096))
+        self._due = []  # a heap of the streams, by the time of their next piece
+        self._ticker = None
+        starting = asyncio.start_server(self._serve, "127.0.0.1", backlog=4096, limit=2**26)
+        server = self._loop.run_until_complete(starting)
         self.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
@@ -57,17 +61,46 @@ class Model:
         answer = await self.script(_read(body))
         calls = [(f"call_{next(self._numbers)}", name, _json(arguments)) for name, arguments in answer.calls]
         opening, piece, closing = (_messages if path.endswith(b"/messages") else _chat)(answer.text, calls)
-        size = len(opening) + answer.repeat * len(piece) + len(closing)
-        head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ncontent-length: %d\r\n\r\n" % size
+        head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n"
         if not answer.pause:
-            writer.write(head + opening + piece * answer.repeat + closing)
+            events = opening + piece * answer.repeat + closing
+            writer.write(head + b"content-length: %d\r\n\r\n" % len(events) + events)
             return
-        writer.write(head + opening)
-        began = time.monotonic()
-        for number in range(answer.repeat):
-            await asyncio.sleep(began + number * answer.pause - time.monotonic())
-            writer.write(piece)
-        writer.write(closing)
+        # As providers do it: each event is an HTTP chunk, and a write of its own.
+        writer.write(head + b"transfer-encoding: chunked\r\n\r\n" + _chunk(opening))
+        stream = _Stream(writer.transport, _chunk(piece), answer.repeat, answer.pause, asyncio.Event())
+        heapq.heappush(self._due, (time.monotonic(), next(self._numbers), stream))
+        if self._ticker is None:
+            self._send_due()
+        await stream.ended.wait()
+        writer.write(_chunk(closing) + _chunk(b""))
+
+    def _send_due(self):
+        """One timer serves all streams, since a timer for each token would cost more than sending it."""
+        due, now = self._due, time.monotonic()
+        while due and due[0][0] <= now:
+            at, number, stream = due[0]
+            if stream.left and not stream.transport.is_closing():
+                stream.left -= 1
+                stream.transport.write(stream.piece)
+                heapq.heapreplace(due, (at + stream.pause, number, stream))
+            else:
+                heapq.heappop(due)
+                stream.ended.set()
+        self._ticker = self._loop.call_later(0.001, self._send_due) if due else None
+
+
+@dataclass(slots=True)
+class _Stream:
+    transport: asyncio.Transport
+    piece: bytes
+    left: int
+    pause: float
+    ended: asyncio.Event
+
+
+def _chunk(data):
+    return b"%x\r\n%b\r\n" % (len(data), data)
 
 
 class _Message(msgspec.Struct):

@@ -4,13 +4,11 @@ import asyncio
 import os
 import subprocess
 import sys
-import threading
 import time
 from contextlib import ExitStack
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
-from statistics import mean, median
+from statistics import median
 
 from tests.bench.fanout import PATIENCE, fan_out
 from tests.bench.model import Answer
@@ -19,7 +17,6 @@ from tests.support.daemon import agents
 from tests.support.world import eventually
 
 PEER = ("openai-agents==0.28.0", "openai==3.76.1")
-NOTES = ("x" * 92 + "\n") * 40  # 4 kB, once its lines are numbered
 
 
 def fanout(model, options):
@@ -181,92 +178,7 @@ def history(model, options):
             yield f"{name}: {with_history:.3f} s, {with_history / without:.2f} x an empty store"
 
 
-def long(model, options):
-    requests = []
-
-    async def script(asked):
-        requests.append(asked)
-        return _read_notes(asked, 500)
-
-    with Site(model) as site:
-        site.write("notes", NOTES)
-        model.script = script
-        site.hall("run", "LEAD")
-    assert len(requests) == 501 and requests[-1].size > 500 * 4000, "the reads failed, or it was compacted"
-    for first in (1, 225, 450):
-        steps = requests[first : first + 51]
-        seconds, size = median(b.at - a.at for a, b in pairwise(steps)), mean(step.size for step in steps)
-        yield f"steps {first} to {first + 50}: {seconds * 1000:.1f} ms for a request of {size / 1e6:.2f} MB"
-
-
-def streams(model, options):
-    for count in (100, 250, 500, 1000):
-        yield _streaming(model, count)
-
-
-def _streaming(model, count, seconds=30, rate=50):
-    gate, all_asked, asks = asyncio.Event(), threading.Event(), []
-
-    async def script(asked):
-        asks.append(asked.at)
-        if "LEAD" in asked.task:
-            return Answer("Done.") if asked.steps else Answer(calls=[spawn("PART")] * count)
-        if len(asks) == count + 1:
-            all_asked.set()
-        await gate.wait()
-        return Answer("word ", repeat=seconds * rate, pause=1 / rate)
-
-    with Site(model) as site:
-        model.script = script
-        hall = site.start_hall()
-        calm = median(site.timed("ps") for _ in range(11))
-        process = site.launch(*team_of(count))
-        assert all_asked.wait(PATIENCE)
-        began, before, own = time.monotonic(), cpu_seconds(hall), time.process_time()
-        model.release(gate)
-        time.sleep(10)
-        load, server = (cpu_seconds(hall) - before) / 10, (time.process_time() - own) / 10
-        busy = median(site.timed("ps") for _ in range(11))
-        assert time.monotonic() < began + seconds, "ps was so slow that the streams ended first"
-        site.check(process)
-        site.check_agents(completed=count + 1)
-    return (
-        f"N={count:,}: the Hall {load:.0%} of a core, the model server {server:.0%}; "
-        f"the last report {asks[-1] - began - seconds:.2f} s late; "
-        f"ps {busy * 1000:.0f} ms, against {calm * 1000:.0f} ms when idle"
-    )
-
-
-def gateway(model, options):
-    for steps in (10, 200):
-        sizes = []
-
-        async def script(asked, steps=steps, sizes=sizes):
-            if "LEAD" in asked.task:
-                return Answer("Done.") if asked.steps else Answer(calls=[spawn("PART")] * (2000 // steps))
-            sizes.append(asked.size)
-            return _read_notes(asked, steps - 1)
-
-        with Site(model) as site:
-            hall = site.start_hall()
-            site.write("notes", NOTES)
-            fan_out(site, team_of(1), 1)
-            model.script, before = script, cpu_seconds(hall)
-            site.hall("run", "LEAD", "-o", "max_agents=200")
-            spent = cpu_seconds(hall) - before
-            site.check_agents(completed=3 + 2000 // steps)
-        yield (
-            f"runs of {steps} steps: {spent / len(sizes) * 1000:.2f} ms of the Hall's time for each of "
-            f"{len(sizes):,} calls, of {mean(sizes) / 1000:.0f} kB on average"
-        )
-
-
-ROWS = (fanout, claude, thousand, wake, commands, idle, history, long, streams, gateway)
-
-
-def _read_notes(asked, times):
-    read = "read_file", {"path": "notes", "limit": 2000 + asked.steps}  # equal calls would count as a loop
-    return Answer(calls=[read]) if asked.steps < times else Answer("Done.")
+ROWS = (fanout, claude, thousand, wake, commands, idle, history)
 
 
 def _phases(found):

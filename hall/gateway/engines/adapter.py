@@ -12,6 +12,9 @@ class Listener(Protocol):
     def on_usage(self, usage: Usage) -> None:
         """Reports the attempt's tokens so far, because an interrupted stream is billed too."""
 
+    def is_followed(self) -> bool:
+        """Whether the stream must be read at once, however many others are open."""
+
 
 class Adapter(Protocol):
     """Makes one attempt in one API dialect. The gateway does the retries."""

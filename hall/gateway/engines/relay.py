@@ -13,6 +13,7 @@ from hall.config.parsers.headers import SHORTEST_SECRET, secret_values
 from hall.gateway.engines.adapter import Listener
 from hall.gateway.engines.dialects.base import parse_object
 from hall.gateway.engines.errors import ErrorTranslator
+from hall.gateway.engines.pacing import paced
 from hall.gateway.engines.relay_meter import Meter
 from hall.gateway.engines.streaming import PING_TIMEOUTS, STREAM_TIMEOUT
 from hall.protocol.model_calls import ModelCall, RelayedRequest, SendPiece
@@ -103,7 +104,7 @@ class Relay:
         meter, self.last = Meter(self._client.endpoint, request, self._request), None
         sent_at = time.monotonic()
         try:
-            await self._exchange(request, meter)
+            await self._exchange(request, meter, listener)
         except anyio.get_cancelled_exc_class():
             meter.reader.is_abandoned = True
             if not self._request.is_streamed:  # the model has been writing, though nothing has come
@@ -127,7 +128,7 @@ class Relay:
         async with self._client.post(self._request) as response:
             return await self._whole(response)
 
-    async def _exchange(self, request: ModelRequest, meter: Meter) -> None:
+    async def _exchange(self, request: ModelRequest, meter: Meter, listener: Listener) -> None:
         translator = self._client.translator
         async with self._client.post(self._request) as response:
             if not response.is_success:
@@ -139,7 +140,8 @@ class Relay:
                 raise error
             meter.reader.opened_at = time.monotonic()
             if response.headers.get("content-type", "").startswith("text/event-stream"):
-                last = await self._pass_events(response, meter)
+                with paced(response, lambda: meter.reader.stop is not None or listener.is_followed()):
+                    last = await self._pass_events(response, meter)
             else:
                 last = await self._whole(response)
                 meter.read_whole(last.body)

@@ -2,7 +2,8 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, contextmanager
 from functools import partial
 from json import JSONDecodeError
 from typing import Any, TypeVar
@@ -10,15 +11,18 @@ from typing import Any, TypeVar
 import anyio
 import httpx2
 import msgspec
+from anyio import CancelScope
 
 from hall.gateway.engines import ollama
 from hall.gateway.engines.adapter import Listener
 from hall.gateway.engines.clients import ClientPool
-from hall.gateway.engines.dialects.base import ApiCall, StreamError
+from hall.gateway.engines.deltas import DeltaFilter
+from hall.gateway.engines.dialects.base import ApiCall, Json, StreamError
 from hall.gateway.engines.dialects.chat import Chat
 from hall.gateway.engines.dialects.messages import Messages
 from hall.gateway.engines.dialects.responses import Responses
 from hall.gateway.engines.errors import ErrorTranslator
+from hall.gateway.engines.pacing import paced
 from raider_worker.protocol.conversation import Usage, well_formed
 from raider_worker.protocol.model import BYTES_PER_TOKEN, Completion, Endpoint, EngineError, ModelRequest
 from raider_worker.system.network.route import CONNECT_TIMEOUT
@@ -116,16 +120,32 @@ class StreamingAdapter:
             raise translator.transient_error("ended its answer without a stop reason")
 
     async def _read_stream(self, call: ApiCall, body: bytes, listener: Listener) -> None:
+        def is_urgent() -> bool:
+            return call.stop is not None or listener.is_followed()
+
         async with self._pool.client() as client:
             with anyio.fail_after(self._timeout * PING_TIMEOUTS) as timeout:
                 async with await self._open(client, call.path, body) as events:
                     self._check_content_type(events.response)
                     call.opened_at = time.monotonic()
-                    async for event in events:
-                        written = call.written
-                        self._relay(event, call, listener)
-                        if call.written > written:  # an empty event may be a ping too
-                            timeout.deadline = anyio.current_time() + self._timeout * PING_TIMEOUTS
+                    response, relay = events.response, partial(self._relay, call, listener)
+                    async with aclosing(self._for_sdk(response, call, relay, timeout)) as rest:
+                        with _read_as(response, rest), paced(response, is_urgent):
+                            async for event in events:
+                                relay(event)
+
+    async def _for_sdk(
+        self, response: httpx2.Response, call: ApiCall, relay: Callable[[Json], None], timeout: CancelScope
+    ) -> AsyncGenerator[bytes]:
+        """The response's body without the deltas, which go straight to `relay`."""
+        deltas = DeltaFilter(self._endpoint.api, relay)
+        async with aclosing(httpx2.Response.aiter_bytes(response)) as chunks:
+            async for chunk in chunks:
+                written = call.written
+                for piece in [chunk] if self._pool.stream_type else deltas.feed(chunk):
+                    yield piece
+                if call.written > written:  # an empty event may be a ping too
+                    timeout.deadline = anyio.current_time() + self._timeout * PING_TIMEOUTS
 
     async def _open(self, client: Any, path: str, body: bytes) -> Any:
         sdk = self._pool.sdk
@@ -161,7 +181,7 @@ class StreamingAdapter:
         if kind.startswith("text/event-stream") and (expected := self._pool.stream_type):
             raise EngineError(f"{url} answered with {kind}. A gateway must pass {expected} on unchanged.")
 
-    def _relay(self, event: dict[str, Any], call: ApiCall, listener: Listener) -> None:
+    def _relay(self, call: ApiCall, listener: Listener, event: Json) -> None:
         known = call.usage
         if text := self._decode(call.read, event):
             listener.on_text(well_formed(text))
@@ -173,6 +193,15 @@ class StreamingAdapter:
             return decode(*events)
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             raise self._translator.transient_error(f"sent an event that cannot be read ({error!r})") from None
+
+
+@contextmanager
+def _read_as(response: Any, body: AsyncGenerator[bytes]) -> Iterator[None]:
+    response.aiter_bytes = lambda: body
+    try:
+        yield
+    finally:
+        del response.aiter_bytes  # a cycle would keep the request in memory until the next collection
 
 
 def billed_usage(call: ApiCall, estimated_input: int) -> Usage:

@@ -24,6 +24,9 @@ class Caller:
     def on_text(self, text):
         self.texts.append(text)
 
+    def is_followed(self):
+        return False
+
     def on_usage(self, usage):
         self.usages.append(usage)
 
