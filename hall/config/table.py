@@ -179,6 +179,8 @@ SETTINGS = {
         kept="always"),
     "max_merge_retries": Setting("limit", SAFE, "How often a branch may be sent back to its author for a "
         "conflict or a failed check. Then the merge fails, and the branch is kept.", kept="always"),
+    "max_merge_batch": Setting("limit", SAFE, "The most waiting branches that share one `merge_check`. With "
+        "1, each branch is checked alone.", kept="always"),
     "max_attempts": Setting("limit", SAFE, "How often the goal is checked for one task. Then the run fails "
         "with the reason `goal_unmet`, and its work is kept.", kept="always"),
     "merge_timeout": Setting("limit", SAFE, "Seconds allowed for `merge_check`, for `until`, for "

@@ -21,7 +21,7 @@ from hall.core.flat_records import (
 )
 from hall.core.tasks import Board, Task
 from hall.protocol.accounting import Charge, Spend
-from hall.protocol.git_jobs import Commands, branch_of
+from hall.protocol.git_jobs import Commands, MergeResult, branch_of
 from hall.protocol.overlaps import Overlap
 from raider_worker.protocol.approvals import Request
 from raider_worker.protocol.outcome import Outcome
@@ -280,6 +280,11 @@ class Merge:
     waiters: Waiters = field(default_factory=dict)
     stage: Literal["author", "queued", "merging"] = "author"
     tasks: list[Task] = field(default_factory=list)  # that this attempt would complete
+    behind: list["Merge"] = field(default_factory=list)  # the rest of the running batch, if it is the first
+    started: float = 0  # when that batch did
+    aborted: bool = False  # that batch is
+    suspected_of: MergeResult | None = None  # shared by the members of a batch that failed; see `batches`
+    failed_batches: int = 0
 
     @property
     def is_onto_run_branch(self) -> bool:

@@ -163,6 +163,8 @@ def merged(merge: Merge, result: MergeResult, *, unfinished: str, unreviewed: st
     name, branch = merge.author.name, merge.author.own_branch
     command = merge.commands.check
     check = f"`{command}` passed" if command else "no merge_check is set, so none ran"
+    if command and result.checked_with:
+        check += f" on it together with {result.checked_with} other branch{'es' * (result.checked_with > 1)}"
     lines = [
         f"Merged {name} into {merge.target} as {result.head[:10]}; {check}."
         if result.commits

@@ -19,7 +19,6 @@ from hall.git.fast_forward import recover, recover_all
 from hall.git.job_owner import STOP_SIGNALS, JobOwner, JobReply, JobRequest
 from hall.git.jobs.closing import close_worktree
 from hall.git.jobs.opening import open_worktree
-from hall.git.measuring import with_landing
 from hall.git.repository import Repository, Workspace
 from hall.git.updating import update_worktree
 from hall.protocol import git_jobs
@@ -66,9 +65,9 @@ def run_job(repository: Repository, job: git_jobs.AnyJob) -> msgspec.Struct:
         case git_jobs.UpdateJob():
             return update_worktree(repository, job)
         case git_jobs.MergeJob():
-            from hall.git.jobs.merging import merge_branch
+            from hall.git.jobs.merging import merge_branches
 
-            return with_landing(repository, job, merge_branch(repository, job))
+            return merge_branches(repository, job)
         case git_jobs.CheckJob():
             from hall.git.jobs.checking import check_branch
 

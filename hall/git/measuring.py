@@ -1,5 +1,8 @@
 """Finds where a branch's own work begins, how large it is, and where it has landed."""
 
+import re
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from hall.git.checkout_files import changed_paths
@@ -47,17 +50,27 @@ def with_landing(repository: Repository, job: MergeJob, result: MergeResult) -> 
     """If nothing was left to merge, an earlier job may have merged it just before its Hall died."""
     if result.status != "merged":
         return result
-    before, after = (result.before, result.head) if result.before else _last_merge(repository, job)
+    before, after = (result.before, result.after) if result.before else _last_merge(repository, job)
     size = measure(repository, before, after) if after and is_run_worktree(job.name) else Size()
     return replace(result, before=before, after=after, size=size)
+
+
+def landing_reason(landed: Mapping[str, MergeResult]) -> str:
+    """The target's reflog entry, which `_last_merge` reads. Each branch but the last has its own end."""
+    *ahead, last = landed
+    return "merge " + " ".join(
+        [*(f"{branch_of(name)}:{landed[name].after}" for name in ahead), branch_of(last)]
+    )
 
 
 def _last_merge(repository: Repository, job: MergeJob) -> tuple[str, str]:
     options = ("--walk-reflogs", "--no-show-signature", f"--max-count={_MAX_REFLOG}", "--format=%H %gs")
     log = repository.git.query("log", *options, f"refs/heads/{job.target}", "--") or ""
+    entry = rf"(?:^merge|:(\w+)) {re.escape(branch_of(job.name))}(?::(\w+) |$)"
     for number, (after, _, reason) in enumerate(line.partition(" ") for line in log.split("\n")):
-        if reason == f"merge {branch_of(job.name)}":
-            before = repository.git.commit_at(f"refs/heads/{job.target}@{{{number + 1}}}")
+        if (found := re.search(entry, reason)) and reason.startswith("merge "):
+            before = found[1] or repository.git.commit_at(f"refs/heads/{job.target}@{{{number + 1}}}")
+            after = found[2] or after
             is_still_there = not repository.count(after, repository.tip(job.target))
             return (before, after) if before and is_still_there else ("", "")
     return "", ""

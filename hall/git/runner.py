@@ -51,7 +51,7 @@ class GitJobRunner:
                 raise
             recovered = await self._recover(credentials, job.target, result.head if result else "")
             if recovered.merged and result:
-                return cast(Result, msgspec.structs.replace(result, after=result.head))
+                return cast(Result, result)
             raise RaiderError("\n".join([str(death), *recovered.notes])) from None
 
     async def recover(self) -> None:

@@ -16,8 +16,8 @@ from raider_worker.protocol.rows import Commit as Commit
 from raider_worker.protocol.settings import Sandbox
 from raider_worker.protocol.worktree import Worktree
 
-# Only a CheckJob is `ready`.
-MergeStatus = Literal["merged", "conflict", "check_failed", "refused", "ready", "needs_review"]
+# Only a CheckJob is `ready`. A `postponed` branch of a batch has no verdict yet, and stays in the queue.
+MergeStatus = Literal["merged", "conflict", "check_failed", "refused", "ready", "needs_review", "postponed"]
 
 FROZEN = "frozen files"  # the first words of each refusal under `--protect`
 
@@ -69,8 +69,10 @@ class UpdateJob(Job, frozen=True, kw_only=True):
 
 
 class MergeJob(Job, frozen=True, kw_only=True):
-    """-> MergeResult"""
+    """-> MergeResult. Merges its branch and then those `behind` it, and checks them together."""
 
+    behind: "list[MergeJob]" = []  # they share its target and its commands, and have no `goal` or `fix_base`
+    suspected_of: "MergeResult | None" = None  # an earlier batch's failure, which stands for the same files
     commands: Commands = Commands()
     head: str = ""  # where the branch was last seen, in case it is gone
     in_use: bool = False  # its author is running, so the worktree is kept and updated
@@ -182,6 +184,12 @@ class MergeResult(Struct, frozen=True, kw_only=True):
     repeated: bool = False  # that tree had failed before, so the check was not run
     unchanged: bool = False  # its author has changed nothing since it was sent back
     sent_back_as: str = ""  # the fingerprint of its work, once the worktree is ready for its author
+    checked_with: int = 0  # how many other branches landed with it, after one check of them all
+    suspected: bool = False  # it is postponed because its batch has failed, as `tree` and `detail` may show
+    behind: "list[MergeResult]" = []  # for each of the job's `behind`
+
+
+POSTPONED = MergeResult(status="postponed")
 
 
 class RevertResult(Struct, frozen=True):

@@ -1,5 +1,6 @@
 """Runs the git jobs that the core requests, in order and one at a time for each worktree."""
 
+from contextlib import AsyncExitStack
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -134,9 +135,15 @@ class WorktreeJobs:
             result = await self._run(author, action.job, git_jobs.MergeResult, abort)
         except RaiderError as error:
             result = git_jobs.MergeResult(status="refused", detail=str(error))
+            if behind := action.merge.behind:  # any of them may be the cause
+                result = replace(git_jobs.POSTPONED, suspected=not abort.is_set())
+                result = replace(result, behind=[result] * len(behind))
+        self._manager.apply(events.MergeAttempted(action.merge, self._redact_result(author, result)))
+
+    def _redact_result(self, author: Agent, result: git_jobs.MergeResult) -> git_jobs.MergeResult:
         detail, prepare_error = (self._redact(author, text) for text in (result.detail, result.prepare_error))
-        result = replace(result, detail=detail, prepare_error=prepare_error)
-        self._manager.apply(events.MergeAttempted(action.merge, result))
+        behind = [self._redact_result(author, each) for each in result.behind]
+        return replace(result, detail=detail, prepare_error=prepare_error, behind=behind)
 
     async def _check_target(self, action: events.CheckTarget, abort: anyio.Event) -> None:
         result: git_jobs.TargetCheckResult | None = None
@@ -174,7 +181,9 @@ class WorktreeJobs:
             job = replace(job, commands=replace(commands, protect=host.tree.settings.protect))
         if isinstance(job, RemoteJob):
             job = replace(job, token=credentials.forge_token)
-        async with self._locks.setdefault(job.name, anyio.Lock()):
+        async with AsyncExitStack() as locks:
+            for each in [job, *job.behind] if isinstance(job, git_jobs.MergeJob) else [job]:
+                await locks.enter_async_context(self._locks.setdefault(each.name, anyio.Lock()))
             try:
                 return await self._runner.run(job, kind, credentials, abort)
             except (RaiderError, OSError) as error:

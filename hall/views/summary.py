@@ -80,7 +80,8 @@ def describe_hook_message(event: stream.HookMessage) -> str:
 def describe_merge_event(event: stream.StreamEvent) -> str | None:
     match event:
         case stream.MergeStarted():
-            return f"merging onto {event.target}" + (f", then {event.check}" if event.check else "")
+            others = f" in a batch of {len(event.together_with) + 1}" if event.together_with else ""
+            return f"merging onto {event.target}{others}" + (f", then {event.check}" if event.check else "")
         case stream.MergeReturned() if event.message.startswith("a commit hook"):
             return "sent back: a commit hook refused it"
         case stream.MergeReturned() if event.status == "check_failed" and not event.message.startswith(

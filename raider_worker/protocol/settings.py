@@ -25,6 +25,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     max_command_memory_mb: Count | None = None  # None: half of the memory
     max_wake_chain: Count = 30
     max_merge_retries: Count = 3
+    max_merge_batch: Annotated[int, Meta(ge=1, le=100)] = 32
     max_attempts: Positive = 5
     merge_timeout: Annotated[int, Meta(ge=1, le=86_400)] = 1800  # seconds, for the check and for the setup
     max_retries: Count | None = None  # None: the gateway's default for each kind of error

@@ -316,6 +316,7 @@ class MergeEvent(StreamEvent):
 
 class MergeStarted(MergeEvent, tag="merge.started"):
     check: str | None
+    together_with: list[str] = []  # the names of the other authors in its batch
 
 
 class MergeReturned(MergeEvent, tag="merge.returned"):

@@ -4,8 +4,11 @@ A merge waits for its author's run to end, then queues, and then runs. After a c
 branch is sent back to its author, and the merge starts over. An author that requests its own merge gets the
 result directly. A merge fails when its author changes nothing, or submits files that have failed before.
 Only the user can land a branch that changes protected files. A delivery uses the queue too, so that no two
-checks ever run at once.
+checks ever run at once. Merges that wait together run as a batch, and keep their places in the queue until
+they have a verdict.
 """
+
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -24,7 +27,7 @@ from hall.core.agent_states import Wait
 from hall.core.branch_records import FailureStatus
 from hall.core.events import AbortMerge, RefusedError, StartMerge
 from hall.core.hall_state import HallState
-from hall.core.merging import attempts, merge_results, reviews
+from hall.core.merging import attempts, batches, merge_results, reviews
 from hall.core.records import Agent, Merge
 from hall.protocol import git_jobs
 from raider_worker.protocol import stream
@@ -34,6 +37,7 @@ UNTRUSTED = "the project's merge_check is not trusted, so nothing is merged; see
 NO_TARGET = "there is no branch to merge onto: HEAD was detached, or there was no repository"
 
 _MAX_FAILED_TREES = 20
+_REGROUP_WITHIN = 0.25  # seconds, in which a git job has hardly started
 
 _UNCHANGED = "its author changed nothing when it was sent back"
 _REPEATED = "the same files have failed this check before, so it was not run again"
@@ -99,14 +103,50 @@ def advance(hall: HallState) -> None:
         if merge.author.tree_id in hall.checks_due:
             target_check.start(hall, merge.author.tree_id)
             return
-        del hall.merge_queue[merge.author.id]
-        merge.stage = "author"
-        if _is_ready(merge):  # otherwise its author has been resumed
-            _start(hall, merge)
+        if _is_ready(merge):
+            _start(hall, _next_batch(hall))
+        else:  # its author has been resumed
+            _dequeue(hall, merge)
+    _regroup(hall)
 
 
-def on_attempted(hall: HallState, merge: Merge, result: git_jobs.MergeResult) -> None:
-    hall.current_merge = None
+def _next_batch(hall: HallState) -> list[Merge]:
+    return batches.choose(
+        [each for each in hall.merge_queue.values() if _is_ready(each) or each.stage == "merging"]
+    )
+
+
+def _regroup(hall: HallState) -> None:
+    """Of merges that are requested at once, the first has started alone. It starts again with the rest."""
+    first = hall.current_merge
+    is_new = first and 0 <= hall.now - first.started < _REGROUP_WITHIN and not first.suspected_of
+    if first and is_new and not (first.behind or first.aborted) and _next_batch(hall)[1:]:
+        _abort(hall)
+
+
+def _abort(hall: HallState) -> None:
+    if first := hall.current_merge:
+        first.aborted = True
+        hall.effects.append(AbortMerge(first))
+
+
+def on_attempted(hall: HallState, first: Merge, outcome: git_jobs.MergeResult) -> None:
+    results = dict(zip([first, *first.behind], [outcome, *outcome.behind], strict=True))
+    hall.current_merge, first.behind = None, []
+    batches.narrow([*hall.merge_queue.values()], results)
+    for merge, result in results.items():
+        is_cut_off = (
+            first.aborted and merge.is_wanted and (result.status == "refused" or result.prepare_error)
+        )
+        if result.status == "postponed" or (is_cut_off and not merge.delivers):
+            merge.stage = "queued"
+            drop_if_unwanted(hall, merge)
+        else:
+            _dequeue(hall, merge)
+            _on_verdict(hall, merge, result)
+
+
+def _on_verdict(hall: HallState, merge: Merge, result: git_jobs.MergeResult) -> None:
     frozen_notes.on_verdict(merge.author, result.detail, result.put_back)
     if merge.author.delivery:
         run_branches.on_attempted(merge.author, result, merge.commands.check, by_user=not merge.delivers)
@@ -215,9 +255,23 @@ def _enqueue(hall: HallState, merge: Merge) -> None:
     hall.merge_queue[merge.author.id] = merge
 
 
-def _start(hall: HallState, merge: Merge) -> None:
+def _dequeue(hall: HallState, merge: Merge) -> None:
+    merge.stage, merge.suspected_of = "author", None
+    del hall.merge_queue[merge.author.id]
+
+
+def _start(hall: HallState, batch: list[Merge]) -> None:
+    first, *behind = batch
+    hall.current_merge, first.behind, first.started, first.aborted = first, behind, hall.now, False
+    for merge in batch:
+        _begin(hall, merge, [each.author.name for each in batch if each is not merge])
+    job = _merge_job(first, behind) if first.lands else _check_job(first)
+    hall.effects.append(StartMerge(first, job))
+
+
+def _begin(hall: HallState, merge: Merge, others: list[str]) -> None:
     author, branch = merge.author, merge.author.own_branch
-    hall.current_merge, merge.stage = merge, "merging"
+    merge.stage = "merging"
     merge.tasks = author.tree.board.held_by(author.id, "awaiting_merge")
     merge.sends_back = not _why_no_retry(merge)
     if branch.failure and branch.failure.time < author.tree.last_prompt_time:
@@ -226,26 +280,34 @@ def _start(hall: HallState, merge: Merge) -> None:
     if branch.failure and branch.failure.sent_back:
         branch.failure.checking_fix = True
         hall.save(author)
-    hall.effects.append(StartMerge(merge, _job(merge)))
     if merge.goal:
         goals.announce_start(hall, author)
     if not merge.delivers:
-        hall.publish(
-            author, stream.MergeStarted(*merge_results.identity(merge), check=merge.commands.check or None)
-        )
+        check = merge.commands.check or None
+        hall.publish(author, stream.MergeStarted(*merge_results.identity(merge), check, others))
 
 
-def _job(merge: Merge) -> git_jobs.MergeJob | git_jobs.CheckJob:
+def _job_fields(merge: Merge) -> dict[str, Any]:
     author, branch = merge.author, merge.author.own_branch
     fields = branches.job_fields(author)
     fields.update(commands=merge.commands, failed_trees=branch.failed_trees, sent_back_as=branch.sent_back_as)
     fields.update(policy=branches.policy_for(author), goal=merge.goal)
-    if not merge.lands:
-        return git_jobs.CheckJob(**fields, pushed=author.own_delivery.pushed)
+    return fields
+
+
+def _check_job(merge: Merge) -> git_jobs.CheckJob:
+    return git_jobs.CheckJob(**_job_fields(merge), pushed=merge.author.own_delivery.pushed)
+
+
+def _merge_job(merge: Merge, behind: list[Merge]) -> git_jobs.MergeJob:
+    author, branch = merge.author, merge.author.own_branch
+    fields = _job_fields(merge)
     fields["target"] = merge.target
     is_approved = merge.by_user and not branch.retries  # the user has not seen a later fix
     return git_jobs.MergeJob(
         **fields,
+        behind=[_merge_job(each, []) for each in behind],
+        suspected_of=merge.suspected_of and replace(merge.suspected_of, behind=[]),
         head=branch.head,
         in_use=author.live and not merge.delivers,
         send_back=merge.sends_back,
@@ -304,6 +366,6 @@ def drop_if_unwanted(hall: HallState, merge: Merge) -> None:
     if merge.is_wanted:
         return
     if merge.stage == "merging":
-        hall.effects.append(AbortMerge(merge))
+        _abort(hall)  # the others of its batch start again without it
     else:
         merge_results.fail(hall, merge, "refused", "nobody waits for the merge any more")

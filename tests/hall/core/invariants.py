@@ -48,6 +48,7 @@ def after_event(sim, effects):
     _check_permit_order(sim, effects)
     _check_delivery_jobs(sim, effects)
     _check_merge_waiters(sim)
+    check_merge_queue(core)
     _check_goal_jobs(sim, effects)
     _check_places(sim, effects)
     _check_spending(sim)
@@ -187,6 +188,22 @@ def _check_merge_waiters(sim):
     )
     for agent_id, _ in waiting:
         assert sim.core.live[agent_id].ending is None, "a stopped agent still waits for a merge"
+
+
+def check_merge_queue(core):
+    first = core.current_merge
+    batch = [first, *first.behind] if first else []
+    assert core.merge_queue == {key: merge for key, merge in core.merges.items() if merge.stage != "author"}
+    assert batch == [merge for merge in core.merge_queue.values() if merge.stage == "merging"], "out of order"
+    assert core.is_checking or not core.merge_queue, "a merge waits in vain"
+    for merge in core.merges.values():
+        assert merge.is_wanted or (merge in batch and first.aborted), "a cancelled merge may land"
+        assert merge is first or not merge.behind
+        assert merge.stage != "author" or not merge.suspected_of, "a fix inherits a suspicion"
+    for merge in batch if batch[1:] else ():
+        assert merge.author.tree is first.author.tree and not merge.delivers
+        assert (merge.target, merge.commands) == (first.target, first.commands), "it gets another check"
+        assert len(batch) <= merge.author.tree.settings.limits.max_merge_batch
 
 
 def _check_conversation(sim, lead):

@@ -9,6 +9,8 @@ from collections import Counter, defaultdict
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from hall.core import events
 from hall.core.agent_states import LIVE
 from hall.core.machine import HallCore
@@ -377,9 +379,12 @@ class Simulation:
                 verdict = verdict if job.merge.lands else "ready"
                 if job.merge.lands and job.merge.author.delivery:
                     fields["removed"] = True
-            self.apply(events.MergeAttempted(job.merge, git_jobs.MergeResult(status=verdict, **fields)))
-            if job.merge.resumed_parent:
-                self.late_fixes.add((job.merge.author.id, job.merge.author.run))
+            batch, result = [job.merge, *job.merge.behind], git_jobs.MergeResult(status=verdict, **fields)
+            if job.merge.behind:
+                result = replace(git_jobs.POSTPONED, suspected=True) if verdict == "check_failed" else result
+                result = replace(result, behind=[result] * len(job.merge.behind))
+            self.apply(events.MergeAttempted(job.merge, result))
+            self.late_fixes |= {(each.author.id, each.author.run) for each in batch if each.resumed_parent}
         elif isinstance(job, events.CheckGoal):
             status = {"merged": "passed", "refused": "not_run"}.get(verdict, "failed")
             self.apply(events.GoalChecked(job.check, git_jobs.GoalResult(status=status)))
