@@ -9,6 +9,8 @@ from raider_worker.protocol.outcome import Outcome
 from raider_worker.protocol.runners import WORKFLOW_RUNNER
 from raider_worker.runners.raider.conversation_run import ConversationRun
 from raider_worker.runners.raider.run import Run
+from raider_worker.system.fast_imports import gc_paused
+from raider_worker.system.lazy_packages import defer
 from raider_worker.transport.link import Link
 
 
@@ -31,7 +33,10 @@ def _workflow(root: Path, assignment: Assignment, link: Link, before_command: Ca
 
 
 def _outside(root: Path, assignment: Assignment, link: Link, before_command: Callable[[], None]) -> Runner:
-    from raider_worker.runners.acp.run import AcpConversation, AcpRun  # other workers never load it
+    with gc_paused():
+        for package in ("acp", "mcp", "mcp.server"):  # whole, they take more than twice as long
+            defer(package)
+        from raider_worker.runners.acp.run import AcpConversation, AcpRun  # other workers never load it
 
     return (AcpConversation if assignment.is_conversation else AcpRun)(root, assignment, link, before_command)
 

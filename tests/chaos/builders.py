@@ -11,6 +11,8 @@ from tests.support.model import Reply
 class Builders:
     """Each task adds a file to the round's folder, and rewrites its index."""
 
+    CHECK = "sleep 0.1; [ ! -d {name} ] || ls {name} | diff - {name}.index"
+
     def __init__(self, world, random, name):
         self.name = name
         self.files = ["mine", f"{name}.index"]  # every checkout writes one of them
@@ -18,7 +20,7 @@ class Builders:
         count = random.randint(2, 4)
         self.blockers = {n: [b for b in range(1, n) if random.random() < 0.3] for n in range(1, count + 1)}
         self.size = 3 * count
-        check = f"{STRAY} sleep 0.1; [ ! -d {name} ] || ls {name} | diff - {name}.index"
+        check = f"{STRAY} {self.CHECK.format(name=name)}"
         self.flags = ["--allow", "hall_merge", "-o", f"merge_check={check}", "-o", "max_merge_retries=50"]
         self.flags += ["-o", "max_wake_chain=1000"]
 
@@ -26,7 +28,7 @@ class Builders:
         has_answered = not request.turn or request.parts[request.turns()[-1]][-1].kind != "call"
         tool, _, result = ("", None, "") if has_answered else exchanges(request)[-1]
         if (who := name_in(request)) != self.name:
-            return self._build(int(who), tool, result)
+            return self._build(int(who), tool, result, request)
         if not request.turn:
             return Reply(calls=[*map(_create, self.blockers.items()), *map(_spawn, self.blockers)])
         if calls := spawns_to_repeat(request):
@@ -76,7 +78,8 @@ class Builders:
     def repository_faults(self, root):
         name, wanted, found = self.name, [str(number) for number in self.blockers], []
         changed = git(root, "log", "--format=", "--name-status", "--no-renames", f"{self.start}..main")
-        if strange := [line for line in changed.split("\n") if not re.match(rf"$|[AM]\t{name}[./]", line)]:
+        expected = re.compile(rf"$|[AM]\t{name}[./]|D\t{name}/bad")
+        if strange := [line for line in changed.split("\n") if not expected.match(line)]:
             found.append(f"main has changes that no agent made: {strange}")
         line = git(root, "rev-list", "--first-parent", "main").split()
         tips = git(root, "reflog", "--format=%H", "main").split()
@@ -88,7 +91,7 @@ class Builders:
                 found.append(f"main has {files}")
             if not files:
                 break
-            if git(root, "show", f"{tip}:{name}.index").split() != files:
+            if not self.passes_check(root, tip, files):
                 found.append(f"main was at {tip}, which fails the check")
         left = {
             "changes in the checkout": git(root, "status", "--porcelain", "--untracked-files=no")
@@ -102,17 +105,22 @@ class Builders:
         }
         return found + [f"it left {what}: {detail}" for what, detail in left.items() if detail]
 
-    def _build(self, number, tool, result):
+    def _build(self, number, tool, result, request):
         if not tool or "a message has come" in result:
             return Reply(calls=[("task_claim", {"id": number})])
         if tool == "task_update" or "Waiting is of no use" in result:
             return Reply("That is all.")
         if tool == "bash" and "outcome unknown" not in result:
             return Reply(calls=[("task_update", {"id": number, "status": "completed"})])
+        return Reply(calls=[("bash", {"command": self.work(number, request)})])
+
+    def work(self, number, request):
         name = self.name
         needs = "".join(f"ls {name}/{blocker} || echo MISSING; " for blocker in self.blockers[number])
-        command = f"{needs}mkdir -p {name}; touch {name}/{number}; ls {name} > {name}.index"
-        return Reply(calls=[("bash", {"command": command})])
+        return f"{needs}mkdir -p {name}; touch {name}/{number}; ls {name} > {name}.index"
+
+    def passes_check(self, root, tip, files):
+        return git(root, "show", f"{tip}:{self.name}.index").split() == files
 
 
 def _create(task):

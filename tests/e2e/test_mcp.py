@@ -54,6 +54,7 @@ def test_a_team_shares_the_reference_servers_and_continues_without_a_broken_one(
 
 
 def test_a_server_outlives_a_fork_server_but_neither_its_supervisor_nor_the_hall(world, model):
+    world.forks = False  # so that the Hall has only its own children
     configure(world, raw=raw_entry(world))
     model(play(spawn=[raw("spawn"), raw("who"), echo], who=[raw("who"), echo]))
     start_daemon(world)

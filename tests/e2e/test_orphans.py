@@ -40,6 +40,7 @@ def stubborn_commands(world):
 
 
 def test_a_daemon_ends_what_a_killed_worker_fork_server_or_run_had_started(world, team):
+    world.forks = False  # so that the Hall has only its own children
     hall = start_daemon(world)
     lead = spawn(world, "lead")
     commands = stubborn_commands(world)

@@ -200,6 +200,7 @@ def test_a_burst_that_a_dying_fork_server_never_started_continues_with_the_next(
         return calls(*(agent("child") for _ in range(count)))
 
     server = model(play(lead=[freeze_and_fan_out, "done"], child=["report"]))
+    world.forks = False  # so that the Hall has only its own children
     (fork_server,) = start_daemon(world).children()
     lead = spawn(world, "lead", "-o", f"max_concurrent_agents={count}")
     eventually(lambda: len(agents(world)) == count + 1)

@@ -1,15 +1,20 @@
 """Forks commands, and the Halls that they start, from an interpreter that has already imported them.
 
 Imports are most of their CPU time. Each is still a process in a session of its own, with its caller's
-variables, folder and pipes. What a Hall starts, such as the fork server, is a new interpreter. A test of how
-a command or a Hall loads, or of its /proc/PID/cmdline, sets `world.forks = False`.
+variables, folder and pipes.
+
+The Hall's own Python children, such as the fork server and git jobs, must really be its children. So each
+Hall first forks a starter, whose forks it adopts. Once that is gone, they are new interpreters. A test of
+how a process loads, of a command's /proc/PID/cmdline or of the Hall's children sets `world.forks = False`.
 """
 
 import ctypes
+import fcntl
 import gc
 import os
 import pickle
 import re
+import resource
 import runpy
 import select
 import signal
@@ -31,10 +36,17 @@ MODULES = (
     *("hall.client.run_request", "hall.surfaces.cli.app"),
     *(f"hall.surfaces.commands.{name}" for name in ("attached", "daemon", "detached", "ps", "standalone")),
     *("hall.gateway.engines.streaming", "hall.server.assembly", "hall.server.main"),
+    *(f"hall.git.jobs.{name}" for name in ("checking", "closing", "goals", "merging", "opening")),
+    *("hall.git.diffs.overlap_scanner", "hall.git.commits.accepting", "hall.publishing.jobs"),
+    *("hall.services.schedules", "hall.services.telegram.bots"),
+    *("raider_worker.runners.acp.run", "raider_worker.runners.workflow.run"),
 )
 LANGUAGE = {"LANG": "C.UTF-8"}
 READ_AT_START = re.compile(r"PYTHON.*|LANG|LC_.*|TZ|RAIDER_PORTABLE")
 ROOM = 2**15  # bytes for the variables that /proc shows
+ARGUMENTS_ROOM = 2**10
+STARTER = "starter"  # its command line
+LIMITS = resource.RLIMIT_FSIZE, resource.RLIMIT_NOFILE
 
 _starting = threading.Lock()
 _server = None
@@ -45,12 +57,16 @@ def can_fork(command, env, *, stdin, stdout, stderr, cwd, text, start_new_sessio
     return (
         not PORTABLE  # macOS's libraries do not survive a fork
         and command in MAINS
-        and {name: value for name, value in env.items() if READ_AT_START.fullmatch(name)} == LANGUAGE
-        and len(_environ_block(env)) < ROOM
+        and _suits_a_fork(env)
         and None not in (stdin, stdout, stderr)
         and start_new_session
         and others.keys() <= {"encoding", "errors"}
     )
+
+
+def _suits_a_fork(env):
+    read_at_start = {name: value for name, value in env.items() if READ_AT_START.fullmatch(name)}
+    return read_at_start == LANGUAGE and len(_environ_block(env)) < ROOM
 
 
 class Forked(subprocess.Popen):
@@ -89,7 +105,8 @@ def _connect():
         if _server is None:
             _server, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:
-                program, env = [sys.executable, "-P", __file__], {**LANGUAGE, "ROOM": " " * ROOM}
+                program = [sys.executable, "-P", __file__, " " * ARGUMENTS_ROOM]
+                env = {**LANGUAGE, "HOME": os.devnull, "ROOM": " " * ROOM}
                 subprocess.run(program, stdin=theirs, stdout=DEVNULL, cwd="/", env=env, check=True)
     return _server
 
@@ -103,11 +120,17 @@ def _environ_block(env):
 
 def _preload():
     gc.disable()
+    for package in ("acp", "mcp", "mcp.server"):
+        import_module("raider_worker.system.lazy_packages").defer(package)
     for name in MODULES:
         import_module(name)
     for package in ("anthropic", "openai"):
         import_module("hall.gateway.engines.sdk").load_sdk(package)
     import_module("hall.client.client").subprocess = SimpleNamespace(Popen=Forked, DEVNULL=DEVNULL)
+    warmup = import_module("raider_worker.runners.warmup")
+    warmup.warm_up()
+    warmup.warm_up = lambda: None
+    gc.freeze()
 
 
 def _serve():
@@ -150,8 +173,90 @@ def _take_environment(env):
     """Also in /proc, where `World` looks for its processes and tests look for keys."""
     os.environ.clear()
     os.environ.update(env)
-    start, end = map(int, Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[47:49])
-    ctypes.memmove(start, (_environ_block(env) + b"ROOM=").ljust(end - start - 1), end - start - 1)
+    _show(47, _environ_block(env) + b"ROOM=", b" ")
+
+
+def _take_command(command):
+    _show(45, b"\0".join(map(os.fsencode, command)), b"\0")
+
+
+def _show(field, text, padding):
+    """Overwrites the memory whose bounds are in this field of /proc/self/stat and the next."""
+    start, end = map(int, Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[field : field + 2])
+    ctypes.memmove(start, text.ljust(end - start - 1, padding), end - start - 1)
+
+
+class Adopted(subprocess.Popen):
+    """A child of the Hall, from its starter if a fork would behave like a new interpreter."""
+
+    starter = None
+
+    def _execute_child(self, command, program, preexec, close, passed, cwd, env, *others):
+        pipes, folder = others[3:9], os.path.abspath(cwd or ".")
+        is_module = list(command[:3]) == [sys.executable, "-P", "-m"]
+        if is_module and env and _suits_a_fork(env) and os.path.isdir(folder) and _adopts_orphans():
+            files = {n: n if file < 0 else file for n, file in enumerate([pipes[0], pipes[3], pipes[5]])}
+            files |= {file: file for file in passed}
+            umask = int(re.search(rb"Umask:\s*(\d+)", Path("/proc/self/status").read_bytes())[1], 8)
+            limits = {limit: resource.getrlimit(limit) for limit in LIMITS}
+            request = pickle.dumps((list(map(str, command)), dict(env), folder, umask, limits, [*files]))
+            with suppress(ConnectionError, ValueError):  # the starter has been ended
+                socket.send_fds(self.starter, [request], [*files.values()])
+                self.pid, self._child_created = int(self.starter.recv(16)), True
+                return self._close_pipe_fds(*pipes)
+        return super()._execute_child(command, program, preexec, close, passed, cwd, env, *others)
+
+
+def _adopts_orphans():
+    answer = ctypes.c_int()
+    ctypes.CDLL(None).prctl(37, ctypes.byref(answer))  # PR_GET_CHILD_SUBREAPER
+    return answer.value
+
+
+def _fork_starter(command):
+    """Returns a command: in the Hall its own, and in each of the starter's forks a child's."""
+    Adopted.starter, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    if os.fork():
+        requests.close()
+        children = import_module("raider_worker.system.processes.children")
+        children.subprocess = SimpleNamespace(**{**vars(subprocess), "Popen": Adopted})
+        return command
+    Adopted.starter.close()
+    _take_environment({})  # it is none of the world's processes
+    _take_command([STARTER])
+    with suppress(ConnectionError):
+        while (received := socket.recv_fds(requests, 2**20, 16))[0]:
+            (news, theirs), (request, files, *_) = os.pipe(), received
+            if not (middle := os.fork()):
+                if os.fork():
+                    os._exit(0)
+                requests.close()
+                return _become_child(*pickle.loads(request), files, theirs)
+            for file in (theirs, *files):
+                os.close(file)
+            os.waitpid(middle, 0)  # now the Hall has adopted it
+            requests.send(os.read(news, 16) or b"dead")
+            os.close(news)
+    os._exit(0)
+
+
+def _become_child(command, env, cwd, umask, limits, numbers, files, news):
+    os.setsid()
+    os.chdir(cwd)
+    os.umask(umask)
+    _take_environment(env)
+    _take_command(command)
+    os.write(news, b"%d" % os.getpid())
+    top = max(*numbers, *files, news) + 1
+    files = [fcntl.fcntl(file, fcntl.F_DUPFD, top) for file in files]
+    os.closerange(3, top)
+    for number, file in zip(numbers, files, strict=True):
+        os.dup2(file, number)
+        os.close(file)
+    for limit, values in limits.items():
+        resource.setrlimit(limit, values)
+    gc.enable()
+    return command
 
 
 if __name__ == "__main__":
@@ -163,5 +268,8 @@ if __name__ == "__main__":
     if main := MAINS.get(Path(sys.argv[0]).name):
         sys.exit(getattr(import_module("hall.surfaces.cli"), main)())
     _server.close()
+    sys.argv[:] = _fork_starter(sys.argv[:])
     del sys.argv[: sys.argv.index("-m") + 1]
+    if not hasattr(sys.modules.get(sys.argv[0]), "__path__"):
+        sys.modules.pop(sys.argv[0], None)  # or runpy warns of it
     runpy.run_module(sys.argv[0], run_name="__main__")

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from signal import SIGKILL, Signals
 
-from acp import RequestError
+from acp.exceptions import RequestError
 
 from raider_worker.protocol.conversation import well_formed
 from raider_worker.protocol.errors import RunError

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
 
 import anyio
-from acp import RequestError
+from acp.exceptions import RequestError
 
 from raider_worker.protocol.conversation import well_formed
 from raider_worker.protocol.errors import RunError

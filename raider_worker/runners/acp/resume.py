@@ -2,7 +2,7 @@
 
 from hashlib import sha256
 
-from acp import RequestError
+from acp.exceptions import RequestError
 
 from raider_worker.runners.acp.context import Context
 from raider_worker.runners.acp.failures import quoted

@@ -4,8 +4,9 @@ import asyncio
 from typing import Any
 
 import anyio
-from acp import PROTOCOL_VERSION, RequestError
 from acp.connection import Connection
+from acp.exceptions import RequestError
+from acp.meta import PROTOCOL_VERSION
 
 from raider_worker import __version__
 from raider_worker.protocol.errors import RunError

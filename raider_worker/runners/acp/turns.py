@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import anyio
-from acp import RequestError
+from acp.exceptions import RequestError
 
 from raider_worker.plugins.base import current_call
 from raider_worker.protocol.conversation import Assistant, Message, ToolResult, User

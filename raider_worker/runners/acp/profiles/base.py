@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Protocol
 
-from acp import RequestError
+from acp.exceptions import RequestError
 
 from raider_worker.protocol.tool_names import portable_name
 from raider_worker.runners.acp.actions import actions_by_kind, unmapped

@@ -8,7 +8,7 @@ import tomllib
 from contextlib import suppress
 from pathlib import Path
 
-from acp import RequestError
+from acp.exceptions import RequestError
 
 from raider_worker.protocol.errors import RunError
 from raider_worker.runners.acp.actions import unmapped
