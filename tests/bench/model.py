@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+_STEP = b'{"role":"assistant"'  # it cannot be part of a JSON string
+
 
 @dataclass
 class Asked:
@@ -114,13 +116,14 @@ class _Body(msgspec.Struct):
 
 
 def _read(data):
-    at, body = time.monotonic(), msgspec.json.decode(data, type=_Body)
+    """The steps before the last are counted and cut out, since parsing them would cost more than a step."""
+    at, start, end = time.monotonic(), max(data.find(_STEP), 0), max(data.rfind(_STEP), 0)
+    body = msgspec.json.decode(data[:start] + data[end:], type=_Body)
     messages = [message for message in body.messages if message.role in ("user", "assistant", "tool")]
     turns = [place for place, message in enumerate(messages) if message.role == "assistant"]
     last = b"".join(bytes(message.content) for message in messages[turns[-1] + 1 if turns else 0 :])
-    return Asked(
-        bytes(messages[0].content).decode(), len(turns), last.decode(), len(data), at, bool(body.tools)
-    )
+    steps = data.count(_STEP, start, end) + len(turns)
+    return Asked(bytes(messages[0].content).decode(), steps, last.decode(), len(data), at, bool(body.tools))
 
 
 def _json(value):
