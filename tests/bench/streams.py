@@ -20,7 +20,7 @@ def add_options(parser):
 
 def token(model, options):
     """All of the Hall's time from the first token to the last report, less that of answers of one token."""
-    count, seconds, costs = 100, 8, {}
+    count, seconds, costs = 100, 20, {}
     for commit in (options.baseline, None):
         with Site(model, commit) as site:
             hall = site.start_hall()

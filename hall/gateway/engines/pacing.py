@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     import httpx2
 
 TICK = 0.025  # pauses end at its multiples, so that many streams share a wake-up and a commit
-PAUSE_PER_STREAM = 0.002
+PAUSE_PER_STREAM = 0.004
 LONGEST_PAUSE = 0.5
-PAUSE_SHARE = 0.05  # of a stream's age, so that a short answer is not held up
+PAUSE_SHARE = 0.1  # of a stream's age, so that a short answer is not held up
 
 _BACKLOG_BYTES = 32_768  # after a read this large, more is probably waiting
 _EVENT_END = (b"\n\n\r\n", b"\r\n\r\n\r\n")  # an event's blank line, and the end of its HTTP chunk
