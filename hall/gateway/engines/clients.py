@@ -28,7 +28,7 @@ class ClientPool:
         self._url = endpoint.url
         self._key = key or "none"  # given no key, an SDK looks for one in the environment and on disk
         self._headers = headers
-        self._route = Route(endpoint.url, variables)
+        self.route = Route(endpoint.url, variables)
         self._clients = [self._new_client()]
         self._available = self._clients * STREAMS_PER_CLIENT  # each client, once per stream it can add
 
@@ -66,7 +66,7 @@ class ClientPool:
             "max_retries": 0,
             "timeout": httpx2.Timeout(None, connect=CONNECT_TIMEOUT),
             # Follows no redirects, and uses the run's environment, not this process's.
-            "http_client": self._route.async_client(event_hooks={"request": [self._add_headers]}),
+            "http_client": self.route.async_client(event_hooks={"request": [self._add_headers]}),
         }
         if self._is_anthropic:
             client = self._construct(settings | {"open_telemetry": False})

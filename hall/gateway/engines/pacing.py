@@ -1,4 +1,4 @@
-"""Reads a stream less often when many are open, since a read costs ten times as much as a token in it."""
+"""Reads a stream less often when many are open, since a read costs far more than a token in it."""
 
 import asyncio
 import re
@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
     import httpx2
+
+    from raider_worker.system.network.route import Route
 
 TICK = 0.025  # pauses end at its multiples, so that many streams share a wake-up and a commit
 PAUSE_PER_STREAM = 0.004
@@ -30,8 +32,11 @@ def open_streams() -> int:
 
 
 @contextmanager
-def paced(response: "httpx2.Response", is_urgent: Callable[[], bool]) -> Iterator[None]:
-    """Takes over the reads of the response's connection, below the HTTP parser, which takes no hook there."""
+def paced(response: "httpx2.Response", route: "Route", is_urgent: Callable[[], bool]) -> Iterator[None]:
+    """Replaces the connection's `read`: only below the HTTP parser is it known that nothing is left."""
+    if route.proxy_tls:  # through two layers of TLS, a read may give one token although more has come
+        yield
+        return
     connection = response.extensions["network_stream"]
     connection.read = read = _PacedReader(response, connection, is_urgent).read
     _PacedReader.count += 1

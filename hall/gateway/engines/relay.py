@@ -43,7 +43,8 @@ class RelayClient:
         self._secrets = [secret.encode() for secret in secrets if len(secret) >= SHORTEST_SECRET]
         self._timeout: float = call.endpoint.options.get("stream_timeout", STREAM_TIMEOUT)
         try:
-            self._http = Route(call.endpoint.url, call.network).async_client(
+            self.route = Route(call.endpoint.url, call.network)
+            self._http = self.route.async_client(
                 httpx2.Limits(max_connections=None, max_keepalive_connections=16),
             )
         except (httpx2.InvalidURL, ValueError, OSError, ImportError) as error:
@@ -129,6 +130,9 @@ class Relay:
             return await self._whole(response)
 
     async def _exchange(self, request: ModelRequest, meter: Meter, listener: Listener) -> None:
+        def is_urgent() -> bool:
+            return meter.reader.stop is not None or listener.is_followed()
+
         translator = self._client.translator
         async with self._client.post(self._request) as response:
             if not response.is_success:
@@ -140,7 +144,7 @@ class Relay:
                 raise error
             meter.reader.opened_at = time.monotonic()
             if response.headers.get("content-type", "").startswith("text/event-stream"):
-                with paced(response, lambda: meter.reader.stop is not None or listener.is_followed()):
+                with paced(response, self._client.route, is_urgent):
                     last = await self._pass_events(response, meter)
             else:
                 last = await self._whole(response)

@@ -130,7 +130,7 @@ class StreamingAdapter:
                     call.opened_at = time.monotonic()
                     response, relay = events.response, partial(self._relay, call, listener)
                     async with aclosing(self._for_sdk(response, call, relay, timeout)) as rest:
-                        with _read_as(response, rest), paced(response, is_urgent):
+                        with _read_as(response, rest), paced(response, self._pool.route, is_urgent):
                             async for event in events:
                                 relay(event)
 
