@@ -8,6 +8,7 @@ Hall first forks a starter, whose forks it adopts. Once that is gone, they are n
 how a process loads, of a command's /proc/PID/cmdline or of the Hall's children sets `world.forks = False`.
 """
 
+import atexit
 import ctypes
 import fcntl
 import gc
@@ -259,17 +260,38 @@ def _become_child(command, env, cwd, umask, limits, numbers, files, news):
     return command
 
 
+def _run(command):
+    if main := MAINS.get(Path(command[0]).name):
+        sys.argv[:] = command
+        sys.exit(getattr(import_module("hall.surfaces.cli"), main)())
+    _server.close()
+    command = _fork_starter(command)
+    sys.argv[:] = command[command.index("-m") + 1 :]
+    if not hasattr(sys.modules.get(sys.argv[0]), "__path__"):
+        sys.modules.pop(sys.argv[0], None)  # or runpy warns of it
+    runpy.run_module(sys.argv[0], run_name="__main__")
+    sys.exit()
+
+
+def _exit_early(code):
+    """The last exit handler. Taking the modules apart would copy nearly every page that the fork shares."""
+    if code:
+        with suppress(AttributeError, OSError, ValueError):  # the interpreter will report it
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(*code)
+
+
 if __name__ == "__main__":
     if os.fork():  # or the tests that end or count pytest's children would find the server
         os._exit(0)
     os.setsid()
+    atexit.register(_exit_early, _code := [])
     _preload()
-    sys.argv[:], _server = _serve()
-    if main := MAINS.get(Path(sys.argv[0]).name):
-        sys.exit(getattr(import_module("hall.surfaces.cli"), main)())
-    _server.close()
-    sys.argv[:] = _fork_starter(sys.argv[:])
-    del sys.argv[: sys.argv.index("-m") + 1]
-    if not hasattr(sys.modules.get(sys.argv[0]), "__path__"):
-        sys.modules.pop(sys.argv[0], None)  # or runpy warns of it
-    runpy.run_module(sys.argv[0], run_name="__main__")
+    _command, _server = _serve()
+    try:
+        _run(_command)
+    except SystemExit as ending:
+        if isinstance(ending.code, int | None):
+            _code.append(ending.code or 0)
+        raise
