@@ -6,7 +6,7 @@ A probe is an ordinary call, so it costs nothing if it is refused, and does its 
 import math
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import anyio
@@ -32,6 +32,7 @@ class ModelHealth:
         self._billed_probes = 0
         self._failed_at = -math.inf
         self._probers = 0
+        self._sent_probes = 0
         self._waiters: set[anyio.Event] = set()
 
     @property
@@ -44,13 +45,25 @@ class ModelHealth:
         return bool(self._waiters or self._probers)
 
     @contextmanager
-    def probing(self, interval: float) -> Iterator[None]:
-        """Keeps the others from probing, but only for `interval`, since this probe may hang."""
-        due = self.next_probe
+    def probing(self, interval: float) -> Iterator[Callable[[], bool]]:
+        """Keeps the others from probing, but only for `interval`, since this probe may hang.
+
+        Ask the function just before sending. Of probes that were held up together, it lets only one go.
+        """
+        due, sent = self.next_probe, self._sent_probes
         self.next_probe = claim = anyio.current_time() + self._gap(interval)
+
+        def may_send() -> bool:
+            nonlocal claim
+            if self._sent_probes != sent:
+                return False
+            self._sent_probes += 1
+            self.next_probe = claim = anyio.current_time() + self._gap(interval)
+            return True
+
         self._probers += 1
         try:
-            yield
+            yield may_send
         finally:
             self._probers -= 1
             if self.next_probe == claim:  # nothing was learnt, so it is another's turn

@@ -54,11 +54,11 @@ class RetryingCall:
     async def run(self) -> Completion | None:
         """Returns None when the model is out. Raises to give it up."""
         is_probe = self.health.outage is not None
-        with self.health.probing(self._interval) if is_probe else nullcontext():
+        with self.health.probing(self._interval) if is_probe else nullcontext(lambda: False) as may_send:
             while True:
                 async with self._host.reserve(self.call), self._throttle.admission(self.report_wait):
-                    if self.health.outage and not is_probe:  # it began while this call was queued
-                        return None
+                    if self.health.outage and not (is_probe and may_send()):
+                        return None  # it began, or another call probed, while this one was queued
                     self._host.check_budget()
                     if self.has_unreported_failure and not is_probe:  # clients discard the failed text
                         self.report_wait(0)
