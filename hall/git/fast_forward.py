@@ -24,8 +24,9 @@ from hall.git import checkout_files
 from hall.git.command import Git, list_paths, nul_joined, to_utf8
 from hall.git.git_locks import IndexLock, RefLocks, wait_for
 from hall.git.layout import records_folder
+from hall.git.removal import delete
 from hall.git.repository import BusyError, Repository, locked
-from hall.git.worktree import ManagedWorktree, delete, read_text, write_atomic
+from hall.git.worktree import ManagedWorktree, read_text, write_atomic
 from hall.protocol.git_jobs import RecoveryJob, RecoveryResult
 from raider_worker.protocol.errors import RaiderError
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from hall.git.artifacts import work_files
 from hall.git.checkout_files import back_up
 from hall.git.command import folders_above
+from hall.git.spare import next_tick
 from hall.git.submodules import ignored_in_submodules
 from hall.git.worktree import ManagedWorktree, is_real_path
 from raider_worker.protocol.worktree import WRITTEN_PATHS_FILE
@@ -30,12 +31,7 @@ def saved_files(worktree: ManagedWorktree) -> list[str]:
 
 def mark_start(worktree: ManagedWorktree) -> None:
     """Records a time that is after provisioning and before the agent's first write."""
-    clock = worktree.git_dir / "raider-clock"  # the file system's clock is coarser than the process's
-    clock.touch()
-    before = clock.stat().st_ctime_ns
-    while clock.stat().st_ctime_ns == before:
-        clock.touch()
-    worktree.record.started = clock.stat().st_ctime_ns
+    worktree.record.started = next_tick(worktree.git_dir / "raider-clock")
 
 
 def save_ignored(worktree: ManagedWorktree) -> None:

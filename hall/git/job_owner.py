@@ -34,6 +34,11 @@ class JobOwner:
 
     mark = ""  # for the environment of the user's commands
 
+    @property
+    def is_hall(self) -> bool:
+        """Only a Hall is there afterwards to remove spares and empty the trash."""
+        return bool(self.mark)
+
     def should_stop(self) -> bool:
         return False
 

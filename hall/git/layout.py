@@ -10,6 +10,11 @@ def worktree_path(root: Path, name: str) -> Path:
     return root / WORKTREES / name
 
 
+def scratch_folder(root: Path) -> Path:
+    """Holds scratch worktrees, their spares, and the trash."""
+    return root / HALL / "merges"
+
+
 def records_folder(root: Path) -> Path:
     """Holds locks and worktree records, out of the agents' reach."""
     return real_location(root, RECORDS)

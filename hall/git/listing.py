@@ -10,9 +10,11 @@ from msgspec import Struct
 from hall.git.changes import Changes, find_changes
 from hall.git.command import list_paths, to_utf8
 from hall.git.ignored_files import save_ignored, saved_files, saved_path
+from hall.git.removal import delete
 from hall.git.repository import Repository, locked
 from hall.git.rewritten import count_unmerged
-from hall.git.worktree import ManagedWorktree, clear_stale_scratch, delete
+from hall.git.spare import tidy
+from hall.git.worktree import ManagedWorktree, clear_stale_scratch
 from raider_worker.protocol.errors import RaiderError, UsageError
 from raider_worker.system.worktree_bounds import WORKTREES
 
@@ -54,6 +56,7 @@ def prune(root: Path, name: str, target: str | None, is_in_use: Callable[[], boo
         raise UsageError(f"{name!r} is not the name of a worktree")
     repository = Repository(root)
     clear_stale_scratch(repository)
+    tidy(repository.root)
     try:
         with locked(repository.root, name, None):
             if is_in_use():

@@ -14,7 +14,8 @@ from urllib.parse import quote
 
 from hall.git.artifacts import work_files
 from hall.git.command import Git
-from hall.git.worktree import ManagedWorktree, delete, is_real_path, read_text, write_atomic
+from hall.git.removal import delete
+from hall.git.worktree import ManagedWorktree, is_real_path, read_text, write_atomic
 
 GITLINK = "160000"
 

@@ -2,25 +2,26 @@
 
 import json
 import os
-import subprocess
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import TypedDict
 
 from hall.git import checkout_files, ports
-from hall.git.command import Git, GitError, nul_joined
-from hall.git.layout import records_folder, worktree_path
-from hall.git.repository import Repository, locked
+from hall.git.command import Git, GitError, is_disk_full, nul_joined
+from hall.git.layout import records_folder, scratch_folder, worktree_path
+from hall.git.removal import delete, discard
+from hall.git.repository import BusyError, Repository, locked
+from hall.git.spare import Spare, check_out, is_large
 from hall.protocol.git_jobs import branch_of
 from raider_worker.protocol.errors import RaiderError
-from raider_worker.system.state_paths import HALL
 
 BYTECODE = "__pycache__"  # Python creates it unasked, so it is never work, even without a .gitignore
 
 _HARMLESS = ("core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse")
-_SCRATCH_FOLDER = f"{HALL}/merges"
 _SCRATCH_PREFIX = "merge_"  # no agent's worktree has an underscore
 
 
@@ -61,6 +62,7 @@ class ManagedWorktree:
         self.root = self.path / repository.subfolder
         self.git_dir = repository.common_dir / "worktrees" / name
         self.git = Git(self.path, {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(self.path)})
+        self.spare: Spare | None = None
         self._file = records_folder(repository.root) / f"{name}.json"
         try:
             self.record = WorktreeRecord(**json.loads(self._file.read_bytes()))
@@ -90,7 +92,10 @@ class ManagedWorktree:
         self.record = WorktreeRecord(disposable=True)
         self.save()
         self._register(self.path, *start)
-        self.git("reset", "-q", "--hard")
+        if self.spare:
+            self.spare.check_out(self.git, self.git_dir)
+        else:
+            check_out(self.git)
 
     def repair(self) -> None:
         """Reconnects it to the repository after a move or `git worktree prune`, keeping its files."""
@@ -116,6 +121,8 @@ class ManagedWorktree:
             if not self.record.disposable:  # saving needs space, which removing may be about to free
                 self.record = WorktreeRecord(disposable=True)
                 self.save()
+            if self.repository.owner.is_hall and is_large(self.git_dir):
+                discard(self.repository.root, self.path)
             delete(self.path)
         if self._is_registered():
             with self.repository.registry_lock():
@@ -208,35 +215,45 @@ def write_atomic(file: Path, text: str) -> None:
     temporary.replace(file)
 
 
-def delete(path: Path) -> None:
-    """Unlike shutil, `rm` and `chmod` handle any depth and read-only folders."""
-    if os.path.lexists(path) and subprocess.run(["/bin/rm", "-rf", path], capture_output=True).returncode:
-        if not path.is_symlink():
-            subprocess.run(["/bin/chmod", "-R", "u+rwX", path], capture_output=True)
-        if details := subprocess.run(["/bin/rm", "-rf", path], capture_output=True).stderr:
-            raise RaiderError(details.decode(errors="replace").splitlines()[0])
-
-
 @contextmanager
 def scratch_at(repository: Repository, name: str, commit: str) -> Iterator[ManagedWorktree]:
-    """A throwaway worktree, in which a merge is made and checked."""
-    with repository.lock(_SCRATCH_PREFIX + name):
-        scratch = _scratch(repository, _SCRATCH_PREFIX + name)
+    """A worktree with exactly the files of `commit`, in which a merge is made and checked."""
+    with _free_scratch(repository) as scratch:
+        if repository.owner.is_hall:
+            scratch.spare = Spare(repository, scratch.name)
         try:
             scratch.create("--detach", commit)
             yield scratch
         finally:
             with suppress(RaiderError, OSError):  # the merge's outcome matters more
+                if scratch.spare and not is_disk_full(repository.root):
+                    scratch.spare.keep(scratch.path)
+            with suppress(RaiderError, OSError):
                 scratch.remove()
 
 
 def clear_stale_scratch(repository: Repository) -> None:
     names = {file.stem for file in records_folder(repository.root).glob(f"{_SCRATCH_PREFIX}*.json")}
-    names |= {folder.name for folder in (repository.root / _SCRATCH_FOLDER).glob(f"{_SCRATCH_PREFIX}*")}
+    names |= {folder.name for folder in scratch_folder(repository.root).glob(f"{_SCRATCH_PREFIX}*")}
     for name in names:
         with suppress(RaiderError, OSError), locked(repository.root, name, None):
             _scratch(repository, name).remove()
 
 
+@contextmanager
+def _free_scratch(repository: Repository) -> Iterator[ManagedWorktree]:
+    """Locks the lowest number that is free, so that a spare is used again at the same path."""
+    workspace = zlib.crc32(bytes(repository.root))  # all workspaces of a repository share git's names
+    with ExitStack() as stack:
+        for number in count(1):
+            name = f"{_SCRATCH_PREFIX}{workspace:08x}_{number}"
+            with suppress(BusyError):
+                stack.enter_context(locked(repository.root, name, None))
+                with suppress(RaiderError):  # a check may have left what cannot be deleted
+                    (scratch := _scratch(repository, name)).remove()
+                    break
+        yield scratch
+
+
 def _scratch(repository: Repository, name: str) -> ManagedWorktree:
-    return ManagedWorktree(repository, name, repository.root / _SCRATCH_FOLDER / name)
+    return ManagedWorktree(repository, name, scratch_folder(repository.root) / name)

@@ -16,9 +16,10 @@ from hall.git.command import CONCURRENT_CONFIG, Git, to_utf8
 from hall.git.commits.hook_config import HookConfig
 from hall.git.environment import write_config, write_excludes
 from hall.git.provisioning.provision import provision
+from hall.git.removal import delete
 from hall.git.repository import Repository
 from hall.git.user_commands import CommandError, Ending, run_script
-from hall.git.worktree import ManagedWorktree, delete, is_real_path, read_text, scratch_at, write_atomic
+from hall.git.worktree import ManagedWorktree, is_real_path, read_text, scratch_at, write_atomic
 from hall.protocol.git_jobs import Commands
 from raider_worker.protocol.errors import RaiderError
 

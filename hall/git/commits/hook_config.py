@@ -13,7 +13,8 @@ from os.path import basename
 from pathlib import Path
 
 from hall.git.layout import is_state
-from hall.git.worktree import ManagedWorktree, delete, is_real_path, read_text
+from hall.git.removal import delete
+from hall.git.worktree import ManagedWorktree, is_real_path, read_text
 
 _CONFIG = re.compile(
     r"(?:^|/)(?:\.pre-commit-config\.ya?ml|\.?lefthook(?:-local)?\.\w+|\.overcommit\.yml|\.gitlint"

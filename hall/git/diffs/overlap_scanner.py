@@ -22,8 +22,9 @@ from hall.git.diffs.line_overlaps import OverlapFinder, Work
 from hall.git.diffs.snapshots import Snapshot, Snapshots
 from hall.git.job_owner import STOP_SIGNALS
 from hall.git.layout import records_folder
+from hall.git.removal import delete
 from hall.git.repository import Repository, locked
-from hall.git.worktree import ManagedWorktree, delete
+from hall.git.worktree import ManagedWorktree
 from hall.protocol.overlaps import ScanRequest, ScanResult, Source
 from raider_worker.protocol.errors import RaiderError
 from raider_worker.system.processes import adopt_orphans, end_descendants, replace_environment

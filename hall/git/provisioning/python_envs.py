@@ -13,7 +13,8 @@ from typing import Any
 
 from hall.git.provisioning.python_layer import Environment, add_layer, installs_checkout
 from hall.git.provisioning.user_checkout import UserCheckout
-from hall.git.worktree import delete, read_text
+from hall.git.removal import delete
+from hall.git.worktree import read_text
 
 _OUTSIDE = ".raider-env"  # where the layer goes if the environment is outside the checkout
 _USUAL = (".venv", "venv", "env")

@@ -9,7 +9,8 @@ from pathlib import Path
 from hall.git.artifacts import is_environment
 from hall.git.command import Git, folders_above, list_paths, to_utf8
 from hall.git.layout import is_state
-from hall.git.worktree import Gap, ManagedWorktree, delete, is_real_path
+from hall.git.removal import delete
+from hall.git.worktree import Gap, ManagedWorktree, is_real_path
 
 
 class UserCheckout:

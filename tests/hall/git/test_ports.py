@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from hall.git import ports
-from hall.git.worktree import delete
+from hall.git.removal import delete
 
 
 def test_a_worktree_keeps_its_range_and_folder_until_it_is_removed(root, jobs):
