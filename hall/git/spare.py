@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from hall.git.checkout_files import changed_paths
-from hall.git.command import Git, GitError, folders_above
+from hall.git.command import Git, GitError, folders_above, is_disk_full
 from hall.git.layout import scratch_folder
 from hall.git.removal import discard, empty_trash
 from hall.git.repository import BusyError, Repository, locked
@@ -40,13 +40,12 @@ class Spare:
 
     def check_out(self, git: Git, git_dir: Path) -> None:
         """Fills a worktree that has just been registered."""
-        self._checkout, git = None, git.using(settings={"core.splitIndex": "false"})
-        if self._files.exists():
+        git = git.using(settings={"core.splitIndex": "false"})
+        if os.path.lexists(self._files):
             try:
                 self._reuse(git, git_dir)
             except (GitError, OSError, ValueError):
                 (git_dir / "index").unlink(missing_ok=True)
-                self.sweep(git.folder, lambda path, _: path == ".git")
             discard(self._repository.root, self._files)
         check_out(git)
         if is_large(git_dir):
@@ -57,9 +56,11 @@ class Spare:
 
     def keep(self, top: Path) -> None:
         """Takes the files of a worktree that is about to be removed."""
-        if self._checkout and not top.is_symlink():
-            self._state.write_bytes(msgspec.json.encode(self._checkout))
-            top.rename(self._files)
+        checkout, self._checkout = self._checkout, None
+        if checkout and not is_disk_full(self._repository.root):
+            with suppress(OSError):
+                self._state.write_bytes(msgspec.json.encode(checkout))
+                top.rename(self._files)
 
     def sweep(self, top: Path, keeps: Callable[[str, os.stat_result], bool], below: str = "") -> None:
         """Removes all that it does not keep. The path of a folder ends in a slash."""
@@ -106,9 +107,8 @@ class Spare:
 
 def check_out(git: Git) -> None:
     """On every core, unless the user has chosen a number, as one would for a spinning disk."""
-    git.using(settings={"checkout.workers": git.query("config", "checkout.workers") or "0"})(
-        "reset", "-q", "--hard"
-    )
+    workers = git.query("config", "checkout.workers") or "0"
+    git.using(settings={"checkout.workers": workers})("reset", "-q", "--hard")
 
 
 def is_large(git_dir: Path) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from hall.git import checkout_files, ports
-from hall.git.command import Git, GitError, is_disk_full, nul_joined
+from hall.git.command import Git, GitError, nul_joined
 from hall.git.layout import records_folder, scratch_folder, worktree_path
 from hall.git.removal import delete, discard
 from hall.git.repository import BusyError, Repository, locked
@@ -121,6 +121,8 @@ class ManagedWorktree:
             if not self.record.disposable:  # saving needs space, which removing may be about to free
                 self.record = WorktreeRecord(disposable=True)
                 self.save()
+            if self.spare:
+                self.spare.keep(self.path)
             if self.repository.owner.is_hall and is_large(self.git_dir):
                 discard(self.repository.root, self.path)
             delete(self.path)
@@ -226,9 +228,6 @@ def scratch_at(repository: Repository, name: str, commit: str) -> Iterator[Manag
             yield scratch
         finally:
             with suppress(RaiderError, OSError):  # the merge's outcome matters more
-                if scratch.spare and not is_disk_full(repository.root):
-                    scratch.spare.keep(scratch.path)
-            with suppress(RaiderError, OSError):
                 scratch.remove()
 
 

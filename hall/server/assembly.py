@@ -15,7 +15,9 @@ from hall.config.hall_file.cluster import ClusterConfig
 from hall.config.hall_file.reader import FILE
 from hall.core.events import Action, LaunchWorker, MemoryChanged, ReplyToWorker, StopWorker, TimerFired
 from hall.gateway.gateway import Gateway
+from hall.git.layout import scratch_folder
 from hall.git.runner import GitJobRunner
+from hall.git.spare import tidy
 from hall.launchers.base import Launcher
 from hall.launchers.fork import ForkLauncher
 from hall.mcp import Pool
@@ -42,7 +44,7 @@ from hall.workspace.log import rotate
 from hall.workspace.state_files import StateFiles, remove_dead_links
 from raider_worker.protocol.envelope import Envelope, WireError, unpack
 from raider_worker.protocol.messages import WorkerMessage
-from raider_worker.system.concurrency import background
+from raider_worker.system.concurrency import background, run_in_thread
 
 log = logging.getLogger(__name__)
 
@@ -111,6 +113,7 @@ class HallServer:
             self._tasks.start_soon(loop)
         self._tasks.start_soon(self._router.read, self._receive)
         self._tasks.start_soon(self._stop_on_signal, signals)
+        self._tasks.start_soon(self._keep_tidy)
         write_hall_info(self._root, self._info)
         self._files.update()
         log.info("Hall %s is listening in %s", self._info.pid, self._root)
@@ -122,6 +125,7 @@ class HallServer:
             await self._watchers.wait_for_followers()
         if self._router.is_reachable():
             remove_hall_info(self._root)
+        tidy(self._root)
 
     def _wanted_cluster(self) -> ClusterConfig | None:
         cluster = self._config.current.cluster
@@ -178,6 +182,14 @@ class HallServer:
         has_moved = abs(for_programs - core.spare_mb) > capacity.STEP_MB
         if (spare < 0) != core.memory_short or has_moved or core.starting:
             self._manager.apply(MemoryChanged(spare < 0, for_programs))
+
+    async def _keep_tidy(self) -> None:
+        """Deletes what git jobs have left for later, also those of a Hall that died."""
+        folder = scratch_folder(self._root)
+        while True:
+            await anyio.sleep(1)
+            if any(folder.glob("*")):
+                await run_in_thread(tidy, self._root, self._manager.core.is_busy)
 
     async def _tick(self) -> None:
         while True:
