@@ -13,7 +13,7 @@ BRANCHES = 5
 
 
 def worktrees(model, options):
-    for label, baseline in (("now", None), ("released", options.baseline)):
+    for label, baseline in (("now", None),):
         with Site(model, baseline) as site:
             large_repository(site, options.worktree_files)
             plain, opening, merging = _measure(site, options.worktree_files)
