@@ -368,6 +368,7 @@ class Tree(Struct, kw_only=True, dict=True, eq=False):
         settings = self.settings
         return Commands(
             setup=settings.worktree_setup,
+            setup_inputs=settings.worktree_setup_inputs,
             check=settings.merge_check,
             timeout=settings.limits.merge_timeout,
             sandbox=settings.sandbox,

@@ -3,6 +3,7 @@
 If the Hall closes it or dies, the job stops as soon as the repository is consistent.
 """
 
+import gc
 import os
 import select
 import signal
@@ -17,12 +18,10 @@ import msgspec
 from hall.git.command import to_utf8
 from hall.git.fast_forward import recover, recover_all
 from hall.git.job_owner import STOP_SIGNALS, JobOwner, JobReply, JobRequest
-from hall.git.jobs.closing import close_worktree
-from hall.git.jobs.opening import open_worktree
 from hall.git.repository import Repository, Workspace
-from hall.git.updating import update_worktree
 from hall.protocol import git_jobs
 from raider_worker.protocol.errors import RaiderError
+from raider_worker.system.fast_imports import ALLOCATIONS_PER_COLLECTION
 from raider_worker.system.processes import adopt_orphans, end_descendants, replace_environment
 
 
@@ -55,14 +54,20 @@ def run_job(repository: Repository, job: git_jobs.AnyJob) -> msgspec.Struct:
     if isinstance(job, git_jobs.RecoveryJob):
         return recover_all(repository, job)
     recover(repository, job.name)
-    match job:
+    match job:  # each job has a new process, which imports only what it needs
         case git_jobs.GoalJob():
             return _check_goal(repository, job)
         case git_jobs.OpenJob():
+            from hall.git.jobs.opening import open_worktree
+
             return open_worktree(repository, job)
         case git_jobs.CloseJob():
+            from hall.git.jobs.closing import close_worktree
+
             return close_worktree(repository, job)
         case git_jobs.UpdateJob():
+            from hall.git.updating import update_worktree
+
             return update_worktree(repository, job)
         case git_jobs.MergeJob():
             from hall.git.jobs.merging import merge_branches
@@ -89,6 +94,8 @@ def _check_goal(workspace: Workspace, job: git_jobs.GoalJob) -> git_jobs.GoalRes
 
 
 def main(run: Callable[[Repository, Any], msgspec.Struct] = run_job) -> None:
+    gc.freeze()
+    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     hall = HallOwner()
     adopt_orphans()
     if not (line := hall.socket.makefile("rb").readline()).endswith(b"\n"):
@@ -109,6 +116,7 @@ def main(run: Callable[[Repository, Any], msgspec.Struct] = run_job) -> None:
     finally:
         end_descendants()
     hall.send(reply)
+    os._exit(0)  # the Hall waits for this process, which has nothing left to flush or free
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from hall.git.command import folders_above
+from hall.git.command import folders_above, folders_of
 
 COMPILED = (".so", ".pyd", ".dylib", ".dll", ".node")
 
@@ -62,7 +62,7 @@ def work_files(top: Path, entry: str) -> Iterator[str]:
 
 def build_output(top: Path, untracked: Collection[str], tracked: Collection[str]) -> set[str]:
     """Finds build output among unignored paths. They may be real work, so only certain signs count."""
-    sources = {above for path in tracked for above in folders_above(path)} if untracked else set()
+    sources = folders_of(tracked) if untracked else set()
 
     @cache
     def is_output(folder: str) -> bool:

@@ -132,7 +132,8 @@ def _read_status(worktree: ManagedWorktree) -> Changes:
     provided = set(worktree.record.provided)
     new = (entry[2:] for entry in status if entry[0] == "?")
     work = {path for path in new if provided.isdisjoint((path, *folders_above(path)))}
-    work -= build_output(worktree.path, work, [entry.partition("\t")[2] for entry in index])
+    if work:
+        work -= build_output(worktree.path, work, [entry.partition("\t")[2] for entry in index])
     for entry in status:
         if (kind := entry[0]) not in _FIELDS:
             continue

@@ -190,3 +190,9 @@ def list_paths(paths: Iterable[str]) -> str:
 def folders_above(path: str) -> list[str]:
     """Lists them from the top down, each with a trailing slash."""
     return [path[: at + 1] for at, letter in enumerate(path[:-1]) if letter == "/"]
+
+
+def folders_of(paths: Iterable[str]) -> set[str]:
+    """All the folders above any of them."""
+    parents = {path[: path.rfind("/", 0, -1) + 1] for path in paths}
+    return {above for parent in parents for above in folders_above(f"{parent}.")}

@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +11,8 @@ from hall.git.layout import scratch_folder
 from raider_worker.protocol.errors import RaiderError
 
 _TRASH_PREFIX = "trash_"
+
+Keeps = Callable[[str, os.stat_result], bool]
 
 
 def delete(path: Path) -> None:
@@ -27,8 +29,24 @@ def discard(root: Path, path: Path) -> None:
     if not is_disk_full(root):
         with suppress(OSError):
             scratch_folder(root).mkdir(exist_ok=True)
-            path.rename(scratch_folder(root) / f"{_TRASH_PREFIX}{uuid.uuid4().hex}")
+            path.rename(scratch_folder(root) / f"{_TRASH_PREFIX}{os.urandom(8).hex()}")
     delete(path)
+
+
+def sweep(root: Path, top: Path, keeps: Keeps, below: str = "") -> None:
+    """Removes from `top` all that `keeps` rejects. The path of a folder ends in a slash."""
+    waiting = [below]
+    while waiting:
+        with os.scandir(top / (folder := waiting.pop())) as entries:
+            for entry in list(entries):
+                is_folder = entry.is_dir(follow_symlinks=False)
+                path = folder + entry.name + "/" * is_folder
+                if keeps(path, entry.stat(follow_symlinks=False)):
+                    waiting += [path] * is_folder
+                elif is_folder:
+                    discard(root, top / path)
+                else:
+                    os.unlink(entry.path)
 
 
 def empty_trash(root: Path) -> None:

@@ -7,17 +7,17 @@ wrote it and its ctime, which no command can set, shows that nothing has touched
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from hall.git.checkout_files import changed_paths
-from hall.git.command import Git, GitError, folders_above, is_disk_full
+from hall.git.command import Git, folders_of, is_disk_full
 from hall.git.layout import scratch_folder
-from hall.git.removal import discard, empty_trash
+from hall.git.removal import discard, empty_trash, sweep
 from hall.git.repository import BusyError, Repository, locked
+from hall.git.setup_output import SetupOutput
 from raider_worker.protocol.errors import RaiderError
 
 _PREFIX = "spare_"
@@ -37,6 +37,7 @@ class Spare:
         self.folder = scratch_folder(repository.root) / (_PREFIX + name)
         self._files, self._index, self._state = (self.folder / each for each in ("files", "index", "state"))
         self._checkout: _Checkout | None = None
+        self.setup = SetupOutput(repository.root, self.folder / "setup")
 
     def check_out(self, git: Git, git_dir: Path) -> None:
         """Fills a worktree that has just been registered."""
@@ -44,7 +45,7 @@ class Spare:
         if os.path.lexists(self._files):
             try:
                 self._reuse(git, git_dir)
-            except (GitError, OSError, ValueError):
+            except (RaiderError, OSError, ValueError):
                 (git_dir / "index").unlink(missing_ok=True)
             discard(self._repository.root, self._files)
         check_out(git)
@@ -57,26 +58,14 @@ class Spare:
     def keep(self, top: Path) -> None:
         """Takes the files of a worktree that is about to be removed."""
         checkout, self._checkout = self._checkout, None
-        if checkout and not is_disk_full(self._repository.root):
+        if top.is_symlink() or is_disk_full(self._repository.root):
+            return
+        with suppress(RaiderError, OSError):
+            self.setup.keep(top)
+        if checkout:
             with suppress(OSError):
                 self._state.write_bytes(msgspec.json.encode(checkout))
                 top.rename(self._files)
-
-    def sweep(self, top: Path, keeps: Callable[[str, os.stat_result], bool], below: str = "") -> None:
-        """Removes all that it does not keep. The path of a folder ends in a slash."""
-        waiting = [below]
-        while waiting:
-            folder = waiting.pop()
-            with os.scandir(top / folder) as entries:
-                for entry in list(entries):
-                    is_folder = entry.is_dir(follow_symlinks=False)
-                    path = f"{folder}{entry.name}/" if is_folder else folder + entry.name
-                    if keeps(path, entry.stat(follow_symlinks=False)):
-                        waiting += [path] * is_folder
-                    elif is_folder:
-                        discard(self._repository.root, top / path)
-                    else:
-                        os.unlink(entry.path)
 
     def _reuse(self, git: Git, git_dir: Path) -> None:
         old, mode = msgspec.json.decode(self._state.read_bytes(), type=_Checkout), git.folder.stat().st_mode
@@ -88,14 +77,14 @@ class Spare:
             return
         shutil.copyfile(self._index, git_dir / "index")
         files = set(git.entries("ls-files"))
-        folders = _folders_of(files)
+        folders = folders_of(files)
 
         def is_untouched(path: str, found: os.stat_result) -> bool:
             if path in files:
                 return found.st_ctime_ns < old.finished
             return path in folders and found.st_mode == mode
 
-        self.sweep(self._files, is_untouched)
+        sweep(self._repository.root, self._files, is_untouched)
         (git.folder / ".git").rename(self._files / ".git")
         self._files.replace(git.folder)
 
@@ -131,8 +120,3 @@ def tidy(root: Path, keep_spares: bool = False) -> None:
             with suppress(BusyError), locked(root, folder.name.removeprefix(_PREFIX), None):
                 discard(root, folder)
         empty_trash(root)
-
-
-def _folders_of(files: Iterable[str]) -> set[str]:
-    parents = {path.rpartition("/")[0] for path in files} - {""}
-    return {above for parent in parents for above in folders_above(f"{parent}/.")}

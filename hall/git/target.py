@@ -15,6 +15,8 @@ from hall.git.worktree import ManagedWorktree, read_text
 from hall.protocol.git_jobs import run_worktree_of
 from raider_worker.protocol.errors import RaiderError
 
+_MAX_PATHSPECS = 25  # git tries each on each file
+
 
 class RefusedError(RaiderError):
     pass
@@ -104,7 +106,9 @@ class Target:
 def _uncommitted_overlap(git: Git, changes: dict[str, str]) -> Iterator[str]:
     """Git's own check names only some files, and would restore one that the user has deleted."""
     options = ("--porcelain", "--untracked-files=no", "--ignore-submodules=dirty", "--no-renames")
-    yield from (entry[3:] for entry in git.entries("status", *options) if entry[3:] in changes)
+    paths = changes if len(changes) <= _MAX_PATHSPECS else ()  # with none, git looks at every file
+    status = git.using({"GIT_LITERAL_PATHSPECS": "1"}).entries("status", *options, "--", *paths)
+    yield from (entry[3:] for entry in status if entry[3:] in changes)
     for path in (path for path, kind in changes.items() if kind == "A"):
         yield from (leaf for leaf in blocking_files(git.folder, path) if changes.get(leaf) != "D")
 

@@ -26,6 +26,7 @@ class Commands(Struct, frozen=True, kw_only=True):
     """The user's bash commands. They run in the workspace's directory inside a worktree."""
 
     setup: str = ""
+    setup_inputs: tuple[str, ...] = ()  # the globs of the files that it reads
     check: str = ""
     timeout: float = 1800  # for each
     memory_mb: int | None = None  # as `max_command_memory_mb`

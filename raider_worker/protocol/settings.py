@@ -82,6 +82,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     withheld_tools: tuple[str, ...] = ()  # `project_tools` keeps them for other workspaces
     private_hosts: tuple[str, ...] = ()  # web_fetch may reach them at a private address; `*` is any
     worktree_setup: str = ""
+    worktree_setup_inputs: tuple[str, ...] = ()  # globs
     merge_check: str = ""
     until: str = ""  # the goal's command
     protect: tuple[str, ...] = ()  # globs

@@ -99,11 +99,10 @@ def _holds_sources(folder: Path) -> bool:
 
 def _version_files(checkout: UserCheckout) -> Iterator[str]:
     """Yields the files that setuptools-scm, hatch-vcs or pdm is configured to write."""
-    for path in map(Path, checkout.tracked):
-        if path.name in ("pyproject.toml", "setup.py"):
-            for name in _VERSION_FILE.findall(read_text(checkout.worktree.path / path)):
-                if name.endswith(".py") or "version" in name.lower():
-                    yield os.path.normpath(path.parent / name)
+    for path in checkout.tracked_named("pyproject.toml", "setup.py"):
+        for name in _VERSION_FILE.findall(read_text(checkout.worktree.path / path)):
+            if name.endswith(".py") or "version" in name.lower():
+                yield os.path.normpath(path.parent / name)
 
 
 def _is_generated_source(file: Path) -> bool:

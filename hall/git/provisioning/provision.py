@@ -3,16 +3,19 @@
 Build output holds absolute paths and the user's code, so it is never shared.
 """
 
+import hashlib
 import os
 import re
 import shutil
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from hall.git.artifacts import build_output
 from hall.git.changes import populated_submodules, submodule_fingerprint
-from hall.git.command import folders_above, list_paths
+from hall.git.checkout_files import digest
+from hall.git.command import folders_above, folders_of, list_paths
 from hall.git.layout import is_state
 from hall.git.provisioning.generated_files import supply_generated
 from hall.git.provisioning.node_modules import supply_node_modules
@@ -43,7 +46,7 @@ def provision(worktree: ManagedWorktree, commands: Commands) -> None:
     _separate_cargo_output(checkout)
     if commands.setup:
         prepare_python_for_setup(checkout)
-        provided += _run_setup(worktree, commands)
+        provided += _set_up(worktree, commands, provided)
     supply_generated(checkout)
     supply_node_modules(checkout)
     supply_python(checkout)
@@ -53,7 +56,30 @@ def provision(worktree: ManagedWorktree, commands: Commands) -> None:
     worktree.record.provided += _collapse_folders(worktree, set(provided)) if provided else []
 
 
-def _run_setup(worktree: ManagedWorktree, commands: Commands) -> list[str]:
+def _set_up(worktree: ManagedWorktree, commands: Commands, included: list[str]) -> list[str]:
+    """Returns the new files that git does not ignore."""
+    if worktree.spare and (key := _setup_key(worktree, commands, included)):
+        if not worktree.spare.setup.restore(worktree.git, key):
+            _run_setup(worktree, commands)
+        if not populated_submodules(worktree):  # what it did in them cannot be kept
+            worktree.spare.setup.remember(worktree.git, key)
+    else:
+        _run_setup(worktree, commands)
+    return worktree.git.entries("ls-files", "--others", "--exclude-standard")
+
+
+def _setup_key(worktree: ManagedWorktree, commands: Commands, included: list[str]) -> str:
+    """A digest of the setup's inputs. Empty unless the user has named them, and each glob matches."""
+    git = replace(worktree.git, folder=worktree.root)
+    inputs = [git.entries("ls-files", "--stage", "--", f":(glob){glob}") for glob in commands.setup_inputs]
+    if not (inputs and all(inputs)):
+        return ""
+    copies = {path: digest(worktree.path, path) for path in included}
+    around = (sorted(os.environ.items()), worktree.record.environments, commands.sandbox)
+    return hashlib.sha256(ascii((commands.setup, inputs, copies, around)).encode()).hexdigest()
+
+
+def _run_setup(worktree: ManagedWorktree, commands: Commands) -> None:
     from hall.git.user_commands import run_command
 
     head, branch = worktree.git("rev-parse", "HEAD"), worktree.git.head_ref()
@@ -67,7 +93,6 @@ def _run_setup(worktree: ManagedWorktree, commands: Commands) -> list[str]:
     worktree.git("reset", "-q", "--hard")
     populated = populated_submodules(worktree)
     worktree.record.submodules = {path: submodule_fingerprint(worktree, path) for path in populated}
-    return worktree.git.entries("ls-files", "--others", "--exclude-standard")
 
 
 def _report_empty_submodules(checkout: UserCheckout) -> None:
@@ -105,7 +130,7 @@ def _copy_included(worktree: ManagedWorktree, dependencies: set[str]) -> list[st
 def _collapse_folders(worktree: ManagedWorktree, paths: set[str]) -> list[str]:
     """Replaces a large new folder's files with the folder, since git tries each pattern on each file."""
     tracked = [*worktree.git.entries("ls-files"), f"{worktree.repository.subfolder}/."]
-    old = {above for path in tracked for above in folders_above(path)}
+    old = folders_of(tracked)
     groups = defaultdict(list)
     for path in paths:
         groups[next((above for above in folders_above(path) if above not in old), path)].append(path)
@@ -136,7 +161,7 @@ def _exclude_build_output(checkout: UserCheckout) -> None:
 
 def _separate_cargo_output(checkout: UserCheckout) -> None:
     """Gives the worktree its own target folder. In a shared one, Cargo may run another checkout's binary."""
-    if any(Path(path).name == "Cargo.toml" for path in checkout.tracked) and _shares_cargo_output(checkout):
+    if checkout.tracked_named("Cargo.toml") and _shares_cargo_output(checkout):
         subfolder = checkout.worktree.repository.subfolder
         names = (str(subfolder / name) for name in ("target", ".raider-target"))
         checkout.worktree.record.cargo_output = next(filter(checkout.claim, names), "")

@@ -66,7 +66,7 @@ def _add(checkout: UserCheckout, environment: Environment, path: str) -> None:
 
 def _find(checkout: UserCheckout) -> dict[str, Environment]:
     """Maps worktree paths to environments. The first is the one that a plain `python` should run."""
-    projects = {Path(path).parent for path in checkout.tracked if Path(path).name in _PROJECT_FILES}
+    projects = {path.parent for path in checkout.tracked_named(*_PROJECT_FILES)}
     found = {path: venv for path in checkout.environments if (venv := _venv(checkout.path / path))}
     for project in projects:
         path = str(project / ".venv")

@@ -53,6 +53,9 @@ class UserCheckout:
             return []
         return self.worktree.git.entries("diff-tree", "-r", "--name-only", theirs, "HEAD", "--")
 
+    def tracked_named(self, *names: str) -> list[Path]:
+        return [Path(path) for path in self.tracked if path.endswith(names) and Path(path).name in names]
+
     def changed_like(self, patterns: Iterable[str]) -> list[str]:
         return [path for path in self.changed if any(fnmatchcase(Path(path).name, one) for one in patterns)]
 
