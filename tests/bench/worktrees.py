@@ -9,11 +9,11 @@ from tests.bench.model import Answer
 from tests.bench.site import Site, spawn
 from tests.support.world import eventually
 
-BRANCHES = 5
+BRANCHES = 4
 
 
 def worktrees(model, options):
-    for label, baseline in (("now", None),):
+    for label, baseline in (("now", None), ("released", options.baseline)):
         with Site(model, baseline) as site:
             large_repository(site, options.worktree_files)
             plain, opening, merging = _measure(site, options.worktree_files)
