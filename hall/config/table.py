@@ -133,7 +133,8 @@ SETTINGS = {
     "worktree_setup": Setting("command", Trust("set", "runs in each new worktree: {}"),
         "A command that runs in each new worktree.", "", kept="when set", field="worktree_setup"),
     "worktree_setup_inputs": Setting("globs", SAFE, "The tracked files that `worktree_setup` reads. While "
-        "they stay the same, a check reuses the setup of the check before.", field="worktree_setup_inputs"),
+        "they stay the same, a check reuses the setup of the check before.", adds_up=True,
+        field="worktree_setup_inputs"),
     "skills": Setting("sources", Trust("outside", "gives agents the contents of {}"),
         "More folders of skills, and files to include in the system prompt.", adds_up=True),
     "instruction_excludes": Setting("paths", SAFE, "Globs for the absolute paths of instruction files that "
