@@ -18,7 +18,6 @@ from hall.config.flags import Flags
 from hall.config.hall_file.reader import FILE, BadLimitError, HallConfig, read_hall_config
 from hall.config.plan import RunPlan, plan_lead, plan_spawn
 from hall.config.sources.session_guards import describe_kept
-from hall.core.merging.merges import NO_TARGET, UNTRUSTED
 from hall.gateway.model_checks import check_model
 from hall.protocol.requests import GetRaiders, Submit
 from hall.workspace.lock import is_locked
@@ -268,6 +267,8 @@ def _check_repository(root: Path, role: Role, settings: Settings, *, has_target:
     if merges or role.isolated:
         require_commit(root)
     if merges and (settings.untrusted_check or not has_target):
+        from hall.core.merging.merges import NO_TARGET, UNTRUSTED  # it loads most of the core
+
         raise RunError("refused", UNTRUSTED if has_target else f"{NO_TARGET}; check out a branch")
 
 

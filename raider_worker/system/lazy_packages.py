@@ -43,3 +43,17 @@ def defer(name: str, on_first_call: Collection[str] = ()) -> None:
         return getattr(package, attribute)
 
     vars(package)["__getattr__"] = find
+
+
+def defer_module(name: str, function: str) -> None:
+    """Installs a module of which only `function` is imported. The module runs when that is first called."""
+    if name in sys.modules or (spec := find_spec(name)) is None or (loader := spec.loader) is None:
+        return
+    module = sys.modules[name] = module_from_spec(spec)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if getattr(module, function) is call:
+            loader.exec_module(module)
+        return getattr(module, function)(*args, **kwargs)
+
+    setattr(module, function, call)

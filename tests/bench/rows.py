@@ -1,13 +1,9 @@
 """One function for each row of the table. Each yields its findings as lines."""
 
 import asyncio
-import os
-import subprocess
-import sys
 import time
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from statistics import median
 
 from tests.bench.fanout import PATIENCE, fan_out
@@ -15,26 +11,6 @@ from tests.bench.model import Answer
 from tests.bench.site import Site, cpu_seconds, in_turns, medians, spawn, team_of
 from tests.support.daemon import agents
 from tests.support.world import eventually
-
-PEER = ("openai-agents==0.28.0", "openai==3.76.1")
-
-
-def fanout(model, options):
-    peer = [_peer_python(), Path(__file__).with_name("openai_agents_team.py")]
-    with Site(model) as warm, Site(model) as cold, Site(model) as other:
-        warm.start_hall()
-        found = medians(
-            options.runs,
-            warm=partial(fan_out, warm, team_of(100), 100),
-            cold=partial(fan_out, cold, team_of(100), 100),
-            few=partial(fan_out, cold, team_of(20), 20),
-            peer=partial(fan_out, other, peer, 100, lambda task: ("reader", {"input": task})),
-        )
-    for name, label in (("warm", "Hall running"), ("cold", "cold"), ("peer", "openai-agents")):
-        ratio = found[name]["total"] / found["peer"]["total"]
-        yield f"N=100, {label}: {_phases(found[name])}, {ratio:.2f} x the peer"
-    yield f"N=20, cold: {_phases(found['few'])}"
-    yield f"each added agent: {(found['cold']['memory'] - found['few']['memory']) / 80:.2f} MB"
 
 
 def claude(model, options):
@@ -67,13 +43,6 @@ def claude(model, options):
         )
     ours, theirs = found.values()
     yield f"starting 20: {ours:.2f} s, {ours / theirs:.3f} x {theirs:.2f} s"
-
-
-def thousand(model, options):
-    with Site(model) as site:
-        found = medians(3, **{f"n{n}": partial(fan_out, site, team_of(n), n) for n in (100, 1000)})
-    few, many = found.values()
-    yield f"N=1,000, cold: {_phases(many)}, {many['total'] / few['total']:.1f} x N=100"
 
 
 def wake(model, options):
@@ -178,18 +147,4 @@ def history(model, options):
             yield f"{name}: {with_history:.3f} s, {with_history / without:.2f} x an empty store"
 
 
-ROWS = (fanout, claude, thousand, wake, commands, idle, history)
-
-
-def _phases(found):
-    phases = ", ".join(f"{name} {found[name]:.2f}" for name in ("start", "spawn", "work"))
-    return f"{found['total']:.2f} s ({phases}), {found['memory']:.0f} MB"
-
-
-def _peer_python():
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "raider-hall-bench", PEER[0])
-    if not (folder / "ready").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", *PEER], check=True)
-        (folder / "ready").touch()
-    return folder / "bin/python"
+ROWS = (claude, wake, commands, idle, history)

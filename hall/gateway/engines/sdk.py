@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from raider_worker.system.fast_imports import gc_paused
-from raider_worker.system.lazy_packages import defer
+from raider_worker.system.lazy_packages import defer, defer_module
 
 _ON_FIRST_CALL = ("finish_api_call_span",)  # for tracing, which is off; its module needs most of the types
 
@@ -24,6 +24,7 @@ def load_sdk(package: str) -> Any:
     defer(package)
     defer(f"{package}.lib")
     defer(f"{package}.lib._tracing", _ON_FIRST_CALL)
+    defer_module(f"{package}._error_classes", "make_status_error")  # it imports a type for each error code
     sdk = import_module(package)
     _defer_all(sdk, "types")
     import_module(f"{package}._client")  # now, while the garbage collector is paused

@@ -137,6 +137,7 @@ from hall.gateway.engines.sdk import load_sdk
 sdk = load_sdk({package!r})
 used = sdk.{client}, sdk.APIError, sdk.APIConnectionError, sdk.AsyncStream
 assert "{package}.resources" not in sys.modules and "{package}.lib.streaming" not in sys.modules
+assert "{package}.types.file_expired_error" not in sys.modules, "the types of the error codes were imported"
 assert "__all__" not in vars(sdk), "the whole package was imported"
 from {package} import {client}, APIError
 from {package}.types import Model
