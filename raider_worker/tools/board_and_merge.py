@@ -23,7 +23,8 @@ _LIST = "The tasks on your team's board."
 _GET = "One task, with its description and notes."
 _MERGE = """\
 Merge an isolated agent's branch into {}, once that agent has finished and the project's \
-check passes. A conflict or a failed check goes back to it, and this call waits while it fixes that."""
+check passes. A conflict or a failed check goes back to it, and this call waits while it fixes that. \
+Calls in one step share one check."""
 
 TaskId = str | int  # models send both
 Blockers = Annotated[list[TaskId], Meta(description="Ids of the tasks that must be done first")]
