@@ -38,6 +38,7 @@ class Block:
 class Briefing:
     """Resolves and reads the skills once, when it is made. Start nothing while `has_missing` is true."""
 
+    task_heading = "\n\n---\n\n# Original task\n\n"
     header = (
         "# Briefing — pre-loaded skills\n\n"
         "Your definition declares the skills below, and each is already loaded in full in a `skill` "
@@ -101,7 +102,7 @@ class Briefing:
         """The agent's first message: `task` alone if no skill is declared."""
         if not self.skills:
             return task
-        return f"{self.header}{self.text}\n\n---\n\n# Original task\n\n{task}"
+        return f"{self.header}{self.text}{self.task_heading}{task}"
 
     @staticmethod
     def split_frontmatter(text: str) -> str:

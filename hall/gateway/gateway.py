@@ -15,6 +15,7 @@ import msgspec
 from hall.gateway.engines import prices
 from hall.gateway.engines.adapter import Adapter
 from hall.gateway.engines.connect import connect
+from hall.gateway.first_writer import FirstWriter
 from hall.gateway.health import ModelHealth
 from hall.gateway.model_checks import require_price
 from hall.gateway.outages import ModelChain
@@ -123,7 +124,7 @@ class Gateway:
 def _connect(call: ModelCall) -> Adapter:
     adapter = connect(call.endpoint, call.key, call.network, call.headers)
     prices.cost(call.endpoint, call.request.model, Usage(1, 1))
-    return adapter
+    return FirstWriter(adapter, call.endpoint) if call.endpoint.api == "messages" else adapter
 
 
 def _connect_relay(call: ModelCall) -> "RelayClient":

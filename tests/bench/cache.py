@@ -1,7 +1,7 @@
 """The share of the demo's input tokens that the provider reads from its cache."""
 
-from hall.surfaces.commands.demo import PACK, RULES
 from raider_worker.system.bundled_files import SHARE
+from tests.bench.baseline import installed_commit
 from tests.bench.caching_model import CachingModel
 from tests.bench.site import Site
 
@@ -10,20 +10,28 @@ READ_PRICE, WRITE_PRICE = 0.1, 1.25  # of a plain input token's
 
 def cache(_, options):
     ours, theirs = _demo(None), _demo(options.baseline)
-    yield f"read from the cache: {_share(ours):.1%} (target 85%), against {_share(theirs):.1%} at the baseline"
-    yield f"the input of its {len(ours)} calls costs {_cost(ours) / _cost(theirs):.2f} x the baseline's"
+    yield f"{_summary(ours)} (target: 85% read)"
+    yield f"the baseline, on its own demo: {_summary(theirs)}"
     for agent in dict.fromkeys(bill.agent for bill in ours):
         own = [bill for bill in ours if bill.agent == agent]
         yield f"{agent}: {_share(own):.1%} of {_tokens(own):,} tokens in {len(own)} calls"
 
 
 def _demo(commit):
-    files = (SHARE / "packs" / PACK / "agents").glob("*.md")
+    share = next(installed_commit(commit).parent.glob("lib/*/*/raider_worker/_share")) if commit else SHARE
+    files = (share / "packs/team/agents").glob("*.md")
     prompts = {file.stem: file.read_text().split("---\n")[2].partition("\n")[0] for file in files}
-    with CachingModel(RULES, prompts) as model, Site(model, commit) as site:
+    with CachingModel(share / "demo/rules.yml", prompts) as model, Site(model, commit) as site:
         # It ends well only if the goal's tests pass on the merged work.
         site.check(site.launch("hall", "demo", "--live", "--engine", "anthropic"))
     return model.bills
+
+
+def _summary(bills):
+    return (
+        f"{_share(bills):.1%} of {_tokens(bills):,} input tokens are read from the cache, "
+        f"and the input costs {_cost(bills) / _tokens(bills):.2f} x its price without one"
+    )
 
 
 def _tokens(bills):

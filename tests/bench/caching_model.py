@@ -11,6 +11,7 @@ from itertools import accumulate, count
 from types import SimpleNamespace
 from typing import NamedTuple
 
+from briefing import Briefing
 from hall.gateway.engines.script import ScriptAdapter
 from raider_worker.protocol.conversation import Assistant, ToolCall, User
 from raider_worker.protocol.model import ModelRequest, ToolSpec
@@ -98,7 +99,11 @@ class CachingModel(ThreadingHTTPServer):
         answer = asyncio.run(self._script.stream(request, deaf)).message
         begin_reply()
         self.bills.append(Bill(request.agent, read, written, plain))
-        usage = {"input_tokens": plain, "cache_read_input_tokens": read, "cache_creation_input_tokens": written}
+        usage = {
+            "input_tokens": plain,
+            "cache_read_input_tokens": read,
+            "cache_creation_input_tokens": written,
+        }
         yield {"type": "message_start", "message": {"role": "assistant", "content": [], "usage": usage}}
         blocks = [{"type": "text", "text": answer.content}] if answer.content else []
         for call in answer.calls:
@@ -119,6 +124,8 @@ class CachingModel(ThreadingHTTPServer):
             else:
                 uses = [block for block in turn["content"] if block["type"] == "tool_use"]
                 messages.append(Assistant("", tuple(ToolCall(use["id"], use["name"], "{}") for use in uses)))
+        if messages[1:] and messages[1].content.startswith(Briefing.task_heading):
+            messages[:2] = [User(messages[0].content + messages[1].content)]
         tools = [ToolSpec(tool["name"], "", tool["input_schema"]) for tool in body["tools"]]
         agent = next(name for name, prompt in self._prompts.items() if prompt in system)
         return ModelRequest(model=body["model"], system=system, messages=messages, tools=tools, agent=agent)

@@ -29,7 +29,6 @@ from raider_worker.protocol.model import BYTES_PER_TOKEN, Completion, Endpoint, 
 _MAX_DELAY = 3600
 _MATCH_SECONDS = 1  # a pattern runs in the Hall, where every agent waits for it
 _PIECES = 32
-_TASK_HEADING = "\n\n---\n\n# Original task\n\n"
 _PLACEHOLDER = regex.compile(r"\{\{ *(\w+) *\}\}")
 
 TextMatcher = str | regex.Pattern[str]
@@ -55,7 +54,7 @@ class RequestView:
             agent=request.agent,
             step=len(answers) + 1,
             after=frozenset(call.name for call in answers[latest].calls) if answers else frozenset(),
-            task=task.partition(_TASK_HEADING)[2] if task.startswith(Briefing.header) else task,
+            task=task.partition(Briefing.task_heading)[2] if task.startswith(Briefing.header) else task,
             last=_inputs(messages[latest + 1 :]),
             seen=_inputs(messages),
         )

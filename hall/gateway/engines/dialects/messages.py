@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+from briefing import Briefing
 from hall.gateway.engines.dialects import base
 from hall.gateway.engines.dialects.base import ApiCall, Json, StreamError, token_count
 from raider_worker.protocol.conversation import (
@@ -30,6 +31,7 @@ _BEDROCK_LIMIT = 32_000  # Bedrock counts the whole limit against the quota whil
 _NEEDS_ALL_THINKING = re.compile("deepseek|kimi", re.IGNORECASE)
 
 _CACHE = {"type": "ephemeral"}
+_LOOK_BACK = 20  # from a mark, the cache searches this many blocks for an earlier entry
 _STOPS: dict[str, StopReason] = {
     "tool_use": "tools",
     "max_tokens": "length",
@@ -53,6 +55,8 @@ class Messages(ApiCall):
         self._blocks: dict[int, Json] = {}
         self._pieces: defaultdict[int, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         self._counts: Json = {}
+        self._mark = {"cache_control": _CACHE} if endpoint.cloud is None or endpoint.cloud.caches else {}
+        self._skills: User | None = None
         self.binds_thinking = not _NEEDS_ALL_THINKING.search(request.model)  # a proxy may rename Claude
         limit = next(limit for models, limit in _OUTPUT_LIMITS.items() if re.search(models, self.known_model))
         if endpoint.engine in ("bedrock", "mantle"):
@@ -67,11 +71,11 @@ class Messages(ApiCall):
             "stream": True,
             "messages": messages,
         }
-        mark = {"cache_control": _CACHE} if cloud is None or cloud.caches else {}
         # On the body, the mark follows the end of the conversation. Not every cloud takes it there.
-        (messages[-1]["content"][-1] if cloud else body).update(mark)
+        (messages[-1]["content"][-1] if cloud else body).update(self._mark)
+        self._mark_long_step(messages[-2:])
         if request.system.strip():  # its own cache mark lets siblings share the tools and system prompt
-            body["system"] = [{"type": "text", "text": request.system, **mark}]
+            body["system"] = [{"type": "text", "text": request.system, **self._mark}]
         if request.tools:
             body["tools"] = self.tools()
         if self.effort:
@@ -79,6 +83,22 @@ class Messages(ApiCall):
         if self.endpoint.custom_url and not cloud:  # Anthropic has dropped it; compatible servers take it
             return body | self.options(temperature="temperature")
         return body | self.options()
+
+    def _mark_long_step(self, last: list[Json]) -> None:
+        """After many calls or much mail, the previous request's entry is out of the last mark's reach."""
+        blocks = [block for entry in last if isinstance(entry, dict) for block in entry["content"]]
+        if len(last) == 2 and len(blocks) >= _LOOK_BACK and last[-1]["role"] == "user":
+            next(block for block in blocks if "thinking" not in block["type"]).update(self._mark)
+
+    def _accepted_messages(self, messages: list[Message]) -> Iterator[Message]:
+        """The skills before a task get a block and a mark of their own, since siblings share them."""
+        first = messages[0] if messages and messages[0] is self.request.messages[0] else None
+        if isinstance(first, User) and first.content.startswith(Briefing.header):
+            skills, heading, task = first.content.partition(Briefing.task_heading)
+            if heading:
+                self._skills = User(skills)
+                messages = [self._skills, User(heading + task, first.images), *messages[1:]]
+        return super()._accepted_messages(messages)
 
     def encode_messages(self, history: Iterable[Message]) -> list[Json]:
         messages: list[Json] = []
@@ -88,6 +108,8 @@ class Messages(ApiCall):
                 messages.append({"role": role, "content": []})
             blocks = messages[-1]["content"]
             match message:
+                case User(content) if message is self._skills:
+                    blocks.append({"type": "text", "text": content, **self._mark})
                 case User(content, images):
                     blocks += _blocks(content, images)
                 case ToolResult():
