@@ -10,14 +10,17 @@ from dataclasses import asdict
 from pathlib import Path
 
 from briefing import AgentDefinition, Problem
+from briefing.locations import project_folders
 from hall.surfaces.commands.setup.runner_checks import RunnerState
 from hall.surfaces.commands.setup.workspace_checks import EngineState, WorkspaceReport, check_workspace
 from hall.surfaces.terminal.report import write, write_json
 from hall.views.text import counted, one_line, short_path
 from raider_worker.protocol.providers import PROVIDERS
+from raider_worker.tools.sandbox.mounts import find_program
 
 _MAX_DESCRIBED = 20  # a longer list shows names alone
 _MAX_LOCATIONS = 3  # of one warning that many files share
+_NO_RIPGREP = "Install ripgrep (`rg`) to make the grep tool much faster in a large repository."
 _SUBJECT = re.compile(r"^agent '.*?': ")  # the file says which
 
 
@@ -87,6 +90,8 @@ class _Page:
         if report.runners:
             yield "\n".join(["Outside agents, for --runner", *self._runners(report.runners)])
         yield "Engine\n" + self._paragraph(_engine(report.engine), 2)
+        if not find_program("rg", project_folders(self._root)):
+            yield "Search\n" + self._paragraph(_NO_RIPGREP, 2)
         if notes:
             yield "\n".join([f"Notes ({len(notes):,})", *self._notes(notes)])
         for title, problems, most in (("Warnings", warnings, _MAX_LOCATIONS), ("Errors", errors, None)):

@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from briefing import Catalogue, Skill
+from briefing.locations import project_folders
 from raider_worker.hooks.session import HookedRun, HookSession
 from raider_worker.permissions.decision import is_tool_denied
 from raider_worker.permissions.frozen_writes import FrozenWrites
@@ -39,6 +40,8 @@ from raider_worker.tools.files.workspace import Workspace
 from raider_worker.tools.languages import language_tools
 from raider_worker.tools.mcp import McpServers
 from raider_worker.tools.restore_frozen import restore_tool
+from raider_worker.tools.sandbox.denied_paths import expand
+from raider_worker.tools.sandbox.mounts import find_program, real_path
 from raider_worker.tools.shell.bash import Shell
 from raider_worker.tools.skill import skill_tools
 from raider_worker.tools.skill_commands import SkillCommands
@@ -125,7 +128,7 @@ class Toolset:
         role, choice = job.role, job.role.tools
         tools = [
             *file_tools(self.workspace, self.file_versions),
-            *search_tools(self.workspace),
+            *search_tools(self.workspace, self._ripgrep),
             *self.shell.tools,
             *language_tools(self.shell, root, settings.languages, settings.lib_target),
             *web_tools(settings.private_hosts),
@@ -189,6 +192,14 @@ class Toolset:
 
     def _is_chosen(self, name: str) -> bool:
         return self.job.role.tools.allows(name) and not matches_any(name, self.job.settings.withheld_tools)
+
+    def _ripgrep(self) -> str | None:
+        """It runs without approval and outside the sandbox, so never one that an agent could have written."""
+        settings = self.job.settings
+        granted = expand(settings.sandbox.allow_write) if settings.sandbox else ()
+        named = [self.root / folder for folder in (*settings.policy.directories, settings.lib_target)]
+        folders = [*project_folders(self.root), self.directory, *named, *granted]
+        return find_program("rg", [real_path(folder) for folder in folders])
 
     def _readable_folders(self) -> list[Path]:
         saved = real_location(self.root.resolve(), SAVED)

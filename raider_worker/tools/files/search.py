@@ -1,11 +1,11 @@
 """The glob and grep tools."""
 
-import heapq
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -18,8 +18,10 @@ from raider_worker.system.patterns import Deadline, compile_globs, compile_regex
 from raider_worker.tools.base import Tool
 from raider_worker.tools.files import text_files
 from raider_worker.tools.files.line_matching import mark_across_lines, mark_lines
+from raider_worker.tools.files.prefilter import prefilter
+from raider_worker.tools.files.ripgrep import possible_matches
 from raider_worker.tools.files.text_files import MAX_FILE, MAX_LINE
-from raider_worker.tools.files.walk import Walk
+from raider_worker.tools.files.walk import Folder, Walk
 from raider_worker.tools.files.workspace import Workspace, workspace_tool
 
 MAX_ROWS = 250
@@ -80,12 +82,16 @@ class Grep(Struct):
     offset: Annotated[int, Meta(ge=0, description="How many rows to skip")] = 0
 
 
-def search_tools(workspace: Workspace) -> list[Tool]:
+def search_tools(workspace: Workspace, ripgrep: Callable[[], str | None] = lambda: None) -> list[Tool]:
+    """`ripgrep` finds that program, which only makes grep faster."""
+
     async def glob(arguments: Glob) -> str:
         return await run_with_deadline(partial(_glob, workspace, arguments), ADVICE)
 
     async def grep(arguments: Grep) -> str:
-        return await run_with_deadline(lambda clock: _Search(workspace, arguments, clock).result(), ADVICE)
+        return await run_with_deadline(
+            lambda clock: _Search(workspace, arguments, clock, ripgrep()).result(), ADVICE
+        )
 
     return [
         workspace_tool(workspace, "glob", GLOB, Glob, glob, "read"),
@@ -99,13 +105,16 @@ def _glob(workspace: Workspace, arguments: Glob, clock: Deadline) -> str:
     pattern = compile_globs([rest])
     walk = Walk(workspace, start, clock)
 
-    def found() -> Iterator[tuple[float, str]]:
-        for relative, entry in walk.files(float("inf") if "**" in rest else rest.count("/")):
-            if clock.finds(pattern, relative):
-                with suppress(FileNotFoundError):
-                    yield -entry.stat(follow_symlinks=False).st_mtime, entry.path
-
-    rows = [workspace.show(Path(path)) for _, path in heapq.nsmallest(MAX_ROWS + 1, found())]
+    found: list[tuple[float, str, Folder]] = []
+    for each in walk.folders(float("inf") if "**" in rest else rest.count("/")):
+        for path in each.files:
+            if clock.finds(pattern, walk.relative(path)):
+                try:
+                    found.append((-os.lstat(path).st_mtime, path, each))
+                except OSError:
+                    continue  # gone or out of reach; an error would name a file that may be hidden
+    shown = (path for _, path, each in sorted(found) if walk.shows(each, path))
+    rows = [workspace.show(Path(path)) for path in islice(shown, MAX_ROWS + 1)]
     if len(rows) > MAX_ROWS:
         rows[-1] = "[More files match. Narrow the pattern or the path.]"
     return "\n".join(rows) or f"No files found.{walk.note_on_ignored()}"
@@ -114,7 +123,8 @@ def _glob(workspace: Workspace, arguments: Glob, clock: Deadline) -> str:
 class _Search:
     """One grep. Rows are made on demand, so it reads no further than the page asked for."""
 
-    def __init__(self, workspace: Workspace, arguments: Grep, clock: Deadline) -> None:
+    def __init__(self, workspace: Workspace, arguments: Grep, clock: Deadline, ripgrep: str | None) -> None:
+        self._ripgrep = ripgrep
         self._workspace, self._arguments, self._clock = workspace, arguments, clock
         flags = regex.DOTALL * arguments.multiline | regex.IGNORECASE * arguments.ignore_case
         self._pattern = compile_regex(arguments.pattern, regex.MULTILINE | flags)
@@ -149,10 +159,19 @@ class _Search:
             yield from self._rows_of(self._start)
             return
         is_wanted = self._file_filter()
-        for relative, entry in self._walk.files():
-            if entry.is_file(follow_symlinks=False) and is_wanted(relative):
-                with suppress(ToolError, PermissionError):  # binary, gone or unreadable
-                    yield from self._rows_of(Path(entry.path))
+        folders = self._walk.folders(regular_files=True)
+        for folder in self._narrowed(each for each in folders if any(map(is_wanted, each.files))):
+            for path in folder.files:
+                if is_wanted(path) and self._walk.shows(folder, path):
+                    with suppress(ToolError, PermissionError):  # binary, gone or unreadable
+                        yield from self._rows_of(Path(path))
+
+    def _narrowed(self, folders: Iterator[Folder]) -> Iterator[Folder]:
+        arguments, multiline = self._arguments, self._arguments.multiline
+        pattern = prefilter(arguments.pattern, ignore_case=arguments.ignore_case, multiline=multiline)
+        if pattern and self._ripgrep:
+            return possible_matches(self._ripgrep, pattern, folders, self._clock, multiline=multiline)
+        return folders
 
     def _file_filter(self) -> Callable[[str], bool]:
         given, kind = self._arguments.glob, self._arguments.type.lower().lstrip(".")
@@ -172,7 +191,11 @@ class _Search:
         extensions = next((found for names, found in TYPES.items() if kind in names.split()), kind)
         endings = tuple(f".{extension}" for extension in extensions.split(",")) if kind else ""
         finds = self._clock.finds
-        return lambda path: path.endswith(endings) and finds(wanted, path) and not finds(unwanted, path)
+
+        def fits_globs(path: str) -> bool:
+            return finds(wanted, path) and not finds(unwanted, path)
+
+        return lambda path: path.endswith(endings) and (not globs or fits_globs(self._walk.relative(path)))
 
     def _rows_of(self, path: Path) -> Iterator[str]:
         with text_files.as_text(text_files.open_text_file(path)) as file:

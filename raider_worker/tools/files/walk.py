@@ -36,6 +36,12 @@ class IgnoreRule(NamedTuple):
 Layers = tuple[tuple[str, tuple[IgnoreRule, ...]], ...]
 
 
+class Folder(NamedTuple):
+    path: str
+    files: list[str]  # their absolute paths, sorted; also those that are ignored or hidden
+    layers: Layers
+
+
 class Walk:
     """Leaves out version control, the Hall's state and what is ignored or hidden. Follows no symbolic link.
 
@@ -50,51 +56,73 @@ class Walk:
         self._prefix = len(os.path.join(self._root, "")) - 1
         self._start = start
         self._clock = clock
-        self.ignored = 0
+        self._start_size = len(os.path.join(start, ""))
+        self._ignored = 0  # not counting the files of `_under_rules`
+        self._under_rules: list[Folder] = []
         if self._is_state(str(start)):
             raise ToolError(f"{start} is the Hall's own state, which is never searched.")
         if not start.exists():
             raise ToolError(f"Path does not exist: {start}")
 
     def children(self) -> list[os.DirEntry[str]]:
-        return self._scan(str(self._start), self._inherited())[0]
+        entries, layers = self._scan(str(self._start), self._inherited())
+        kept = (entry for entry in entries if self._keeps(entry.path, _is_folder(entry), layers))
+        return sorted(kept, key=lambda entry: entry.name)
 
-    def files(self, depth: float = float("inf")) -> Iterator[tuple[str, os.DirEntry[str]]]:
-        """All but folders, each with its path from `start`, at most `depth` folders down."""
-        pending = [(str(self._start), "", self._inherited())]
+    def folders(self, depth: float = float("inf"), *, regular_files: bool = False) -> Iterator[Folder]:
+        """Those at most `depth` down. Rules are slow, so ask `shows` only about the files that you want."""
+        pending = [(str(self._start), 0, self._inherited())]
         while pending:
-            folder, relative, layers = pending.pop()
+            path, level, layers = pending.pop()
             try:
-                entries, layers = self._scan(folder, layers)
+                entries, layers = self._scan(path, layers)
             except OSError as error:
-                if not relative or isinstance(error, TimeoutError):
+                if not level or isinstance(error, TimeoutError):
                     raise
                 continue  # unreadable, gone, or its path is too long
-            below = []
-            for entry in entries:
-                self._clock.check()
-                if not entry.is_dir(follow_symlinks=False):
-                    yield relative + entry.name, entry
-                elif relative.count("/") < depth:
-                    below.append((entry.path, f"{relative}{entry.name}/", layers))
-            pending += reversed(below)
+            files = [entry.path for entry in entries if entry.is_file(follow_symlinks=False)]
+            rest = [entry for entry in entries if not entry.is_file(follow_symlinks=False)]
+            special = [entry.path for entry in rest if not _is_folder(entry)]
+            if layers:
+                self._under_rules.append(Folder(path, files + special, layers))
+            below = [e.path for e in rest if _is_folder(e) and self._keeps(e.path, True, layers)]
+            if level < depth:
+                pending += [(each, level + 1, layers) for each in sorted(below, reverse=True)]
+            yield Folder(path, sorted(files if regular_files else files + special), layers)
+
+    def shows(self, folder: Folder, file: str) -> bool:
+        self._clock.check()
+        return not (self._is_ignored(file, False, folder.layers) or self._is_closed(file))
+
+    def relative(self, path: str) -> str:
+        return path[self._start_size :]
 
     def note_on_ignored(self) -> str:
-        return f" Left out by .gitignore: {self.ignored} files or folders." if self.ignored else ""
+        files = ((file, folder.layers) for folder in self._under_rules for file in folder.files)
+        count = self._ignored + sum(
+            self._is_ignored(file, False, layers) and not self._is_closed(file) for file, layers in files
+        )
+        return f" Left out by .gitignore: {count} files or folders." if count else ""
 
     def _scan(self, folder: str, layers: Layers) -> tuple[list[os.DirEntry[str]], Layers]:
         self._clock.check()
-        layers = _with_rules_of(folder, layers)
-        kept = []
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.name in VERSION_CONTROL or self._is_state(entry.path) or self._hidden(entry.path):
-                    continue
-                if self._is_ignored(entry.path, entry.is_dir(follow_symlinks=False), layers):
-                    self.ignored += 1
-                else:
-                    kept.append(entry)
-        return sorted(kept, key=lambda entry: entry.name), layers
+        with os.scandir(folder) as listing:
+            entries = list(listing)
+        has_rules = any(
+            entry.name.lower() in (".git", ".gitignore") for entry in entries if entry.name[0] == "."
+        )
+        return entries, _with_rules_of(folder, layers) if has_rules else layers
+
+    def _keeps(self, path: str, is_folder: bool, layers: Layers) -> bool:
+        self._clock.check()
+        if self._is_closed(path):
+            return False
+        is_ignored = self._is_ignored(path, is_folder, layers)
+        self._ignored += is_ignored
+        return not is_ignored
+
+    def _is_closed(self, path: str) -> bool:
+        return os.path.basename(path) in VERSION_CONTROL or self._is_state(path) or self._hidden(path)
 
     def _inherited(self) -> Layers:
         """The rules of the folders above `start`, from the top of its repository or else from the root."""
@@ -108,7 +136,7 @@ class Walk:
         return layers
 
     def _is_ignored(self, path: str, is_folder: bool, layers: Layers) -> bool:
-        name = os.path.basename(path)
+        name = path.rpartition("/")[2]
         for folder, rules in layers:
             for rule in rules:
                 subject = path[len(folder) :] if rule.anchored else name
@@ -119,6 +147,10 @@ class Walk:
     def _is_state(self, path: str) -> bool:
         below_root = f"{path[self._prefix :]}/"  # the root itself may be a worktree inside the state
         return any(state in below_root for state in STATE)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return entry.is_dir(follow_symlinks=False)
 
 
 def _with_rules_of(folder: str, layers: Layers) -> Layers:

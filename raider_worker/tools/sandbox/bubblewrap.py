@@ -35,13 +35,13 @@ from raider_worker.tools.sandbox.mounts import (
     Mounts,
     ProgramPaths,
     crosses_writable_link,
+    find_program,
     find_repositories,
     plan_mounts,
     real_path,
     reserve_folders,
-    within,
 )
-from raider_worker.tools.sandbox.temp_folder import TEMP_PREFIX, TMP, PrivateTemp
+from raider_worker.tools.sandbox.temp_folder import TMP, PrivateTemp
 
 CHECK_TIMEOUT = 30
 MAX_FROZEN = 100  # each is a mount; the Hall's verdict covers the rest
@@ -280,15 +280,9 @@ def check_sandbox(
 
 
 def _find_bwrap(writable: Sequence[Path]) -> str:
-    """Finds the first bwrap on PATH that no sandboxed command could have written."""
-    skipped = ""
-    for folder in filter(os.path.isabs, os.get_exec_path()):
-        if found := shutil.which("bwrap", path=folder):
-            program = real_path(found)
-            in_temp = str(program).startswith(str(TMP / TEMP_PREFIX))
-            if not (in_temp or within(program, writable) or crosses_writable_link(Path(found), writable)):
-                return str(program)
-            skipped = f" but {found}, which commands can write"
+    if program := find_program("bwrap", writable):
+        return program
+    skipped = f" but {found}, which commands can write" if (found := shutil.which("bwrap")) else ""
     raise _unavailable(f"there is no bwrap on PATH{skipped}; install bubblewrap")
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -18,7 +19,7 @@ from raider_worker.system.state_folders import pin_state
 from raider_worker.system.state_paths import HALL, SAVED, linked_folder, real_location, state_folders
 from raider_worker.system.worktree_bounds import off_limits_folders
 from raider_worker.tools.sandbox.denied_paths import credentials
-from raider_worker.tools.sandbox.temp_folder import TMP
+from raider_worker.tools.sandbox.temp_folder import TEMP_PREFIX, TMP
 
 REPOSITORY_DEPTH = 3
 MAX_REPOSITORIES = 100
@@ -59,6 +60,17 @@ def crosses_writable_link(path: Path, writable: Sequence[Path]) -> bool:
     """Whether `path` passes through a symbolic link that a command could have made."""
     links = filter(os.path.islink, (path, *path.parents))
     return any(within(real_path(link.parent), writable) for link in links)
+
+
+def find_program(name: str, writable: Sequence[Path]) -> str | None:
+    """The first of that name on PATH that no agent or sandboxed command could have written."""
+    for folder in filter(os.path.isabs, os.get_exec_path()):
+        if found := shutil.which(name, path=folder):
+            program = real_path(found)
+            in_temp = str(program).startswith(str(TMP / TEMP_PREFIX))
+            if not (in_temp or within(program, writable) or crosses_writable_link(Path(found), writable)):
+                return str(program)
+    return None
 
 
 class Mounts:

@@ -11,14 +11,21 @@ from raider_worker.system import patterns
 from raider_worker.tools.files.search import search_tools
 from raider_worker.tools.files.text_files import MAX_FILE, MAX_RESULT
 from raider_worker.tools.files.workspace import Workspace
+from tests.support.programs import need
 from tests.support.tools import Caller, until
 
 
-def create_files(root, files):
+@pytest.fixture(params=["alone", "with ripgrep"])
+def ripgrep(request):
+    program = str(need("rg") / "rg") if request.param == "with ripgrep" else None
+    return lambda: program
+
+
+def create_files(root, files, ripgrep=lambda: None):
     for name, contents in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(contents if isinstance(contents, bytes) else contents.encode())
-    return Caller(search_tools(Workspace(root)))
+    return Caller(search_tools(Workspace(root), ripgrep))
 
 
 async def found(tools, name, **arguments):
@@ -55,9 +62,9 @@ async def test_glob_gives_the_newest_first_and_says_when_there_are_more(tmp_path
     assert last.startswith("[More files match")
 
 
-async def test_a_search_follows_no_link_and_no_pattern_out_of_the_root(tmp_path):
-    create_files(tmp_path, {"out/f": "secret"})
-    tools = create_files(tmp_path / "root", {"g": ""})
+async def test_a_search_follows_no_link_and_no_pattern_out_of_the_root(tmp_path, ripgrep):
+    create_files(tmp_path, {"out/f": "secret"}, ripgrep)
+    tools = create_files(tmp_path / "root", {"g": ""}, ripgrep)
     (tmp_path / "root/folder").symlink_to("../out")
     (tmp_path / "root/file").symlink_to("../out/f")
     assert await tools.ok("grep", pattern="secret") == "No matches found."
@@ -94,23 +101,28 @@ async def test_ignore_rules_hide_exactly_what_git_hides(tmp_path, seed):
         assert [row for row in ours if not row.startswith("No files")] == sorted(listed), rules
 
 
-async def test_rules_above_the_searched_folder_apply_unless_they_hide_that_folder(tmp_path):
+async def test_rules_above_the_searched_folder_apply_unless_they_hide_that_folder(tmp_path, ripgrep):
     files = dict.fromkeys(["src/a.py", "src/a.log", "build/b.log"], "hit")
-    tools = create_files(tmp_path, {".git/HEAD": "", ".gitignore": "\ufeff*.log\nbuild/\n", **files})
+    tools = create_files(tmp_path, {".git/HEAD": "", ".gitignore": "\ufeff*.log\nbuild/\n", **files}, ripgrep)
     assert await tools.ok("grep", pattern="hit", path="src") == "src/a.py"
-    assert await create_files(tmp_path / "src", {}).ok("grep", pattern="hit") == "a.py"
+    assert await create_files(tmp_path / "src", {}, ripgrep).ok("grep", pattern="hit") == "a.py"
     assert await tools.ok("grep", pattern="hit", path="build") == "build/b.log"
     assert await tools.ok("grep", pattern="hit", path="src/a.log") == "src/a.log"
     assert "Left out by .gitignore: 2" in await tools.ok("glob", pattern="**/*.log")
 
 
-async def test_the_halls_state_is_never_searched_but_a_worktree_in_it_is_a_root_like_any_other(tmp_path):
+async def test_the_halls_state_is_never_searched_but_a_worktree_in_it_is_a_root_like_any_other(
+    tmp_path, ripgrep
+):
     names = [".raider/sessions/s.jsonl", ".raider/config.yml", ".raider-hall/worktrees/w/f", ".git/HEAD"]
-    tools = create_files(tmp_path, dict.fromkeys(names, "hit"))
+    tools = create_files(tmp_path, dict.fromkeys(names, "hit"), ripgrep)
     assert await tools.ok("grep", pattern="hit") == await tools.ok("glob", pattern="**") == names[1]
     assert "never searched" in await tools.error("grep", pattern="hit", path=names[0])
     assert "never searched" in await tools.error("glob", pattern=".raider-hall/**")
-    assert await create_files(tmp_path / ".raider-hall/worktrees/w", {}).ok("grep", pattern="hit") == "f"
+    assert (
+        await create_files(tmp_path / ".raider-hall/worktrees/w", {}, ripgrep).ok("grep", pattern="hit")
+        == "f"
+    )
 
 
 @pytest.mark.parametrize(
@@ -126,9 +138,10 @@ async def test_the_halls_state_is_never_searched_but_a_worktree_in_it_is_a_root_
         ({"type": "tsx"}, "src/[id]/d.tsx"),
     ],
 )
-async def test_grep_picks_files(tmp_path, arguments, expected):
+async def test_grep_picks_files(tmp_path, ripgrep, arguments, expected):
     assert (
-        await found(create_files(tmp_path, SOURCES), "grep", pattern="hit", **arguments) == expected.split()
+        await found(create_files(tmp_path, SOURCES, ripgrep), "grep", pattern="hit", **arguments)
+        == expected.split()
     )
 
 
@@ -148,13 +161,15 @@ async def test_grep_picks_files(tmp_path, arguments, expected):
     ],
 )
 @pytest.mark.parametrize("saved", ["a\nb\nc\nA\ne\na\n", "\ufeffa\r\nb\r\nc\r\nA\r\ne\r\na\r\n"])
-async def test_grep_shows_lines(tmp_path, saved, arguments, expected):
-    rows = await create_files(tmp_path, {"f": saved}).ok("grep", **{"output_mode": "content", **arguments})
+async def test_grep_shows_lines(tmp_path, ripgrep, saved, arguments, expected):
+    rows = await create_files(tmp_path, {"f": saved}, ripgrep).ok(
+        "grep", **{"output_mode": "content", **arguments}
+    )
     assert rows.split("\n") == expected.split()
 
 
-async def test_grep_pages_and_bounds_its_result(tmp_path):
-    tools = create_files(tmp_path, {"f": "x\n" * 5, "g": ("y" * 5000 + "\n") * 100})
+async def test_grep_pages_and_bounds_its_result(tmp_path, ripgrep):
+    tools = create_files(tmp_path, {"f": "x\n" * 5, "g": ("y" * 5000 + "\n") * 100}, ripgrep)
     page = await tools.ok("grep", pattern="x", output_mode="content", offset=1, head_limit=2)
     assert page == "f:2:x\nf:3:x\n[There is more. Continue with offset=3.]"
     assert "before offset 9" in await tools.ok("grep", pattern="x", offset=9)
@@ -164,14 +179,14 @@ async def test_grep_pages_and_bounds_its_result(tmp_path):
 
 
 @pytest.mark.parametrize("pattern", ["^end$", "(?:[^x]|[^y][^z])*end$"])
-async def test_grep_numbers_lines_throughout_a_long_file(tmp_path, pattern):
-    tools = create_files(tmp_path, {"f": "end!\n" * 3000 + "end"})
+async def test_grep_numbers_lines_throughout_a_long_file(tmp_path, ripgrep, pattern):
+    tools = create_files(tmp_path, {"f": "end!\n" * 3000 + "end"}, ripgrep)
     assert await tools.ok("grep", pattern=pattern, output_mode="content") == "f:3001:end"
 
 
-async def test_grep_gets_past_binary_huge_and_special_files(tmp_path):
+async def test_grep_gets_past_binary_huge_and_special_files(tmp_path, ripgrep):
     tools = create_files(
-        tmp_path, {"binary": b"hit\0", "huge": b"hit\n" * (MAX_FILE // 3), "latin": b"hit \xe9"}
+        tmp_path, {"binary": b"hit\0", "huge": b"hit\n" * (MAX_FILE // 3), "latin": b"hit \xe9"}, ripgrep
     )
     os.mkfifo(tmp_path / "fifo")
     os.mkfifo(tmp_path / ".gitignore")
@@ -197,10 +212,10 @@ async def test_a_bad_pattern_is_refused(tmp_path, name, pattern, message):
 
 
 @pytest.mark.parametrize("multiline", [False, True])
-async def test_a_runaway_regex_is_stopped(tmp_path, monkeypatch, multiline):
+async def test_a_runaway_regex_is_stopped(tmp_path, ripgrep, monkeypatch, multiline):
     monkeypatch.setattr(patterns, "MATCH_TIME_LIMIT", 0.05)
-    tools = create_files(tmp_path, {"f": "a" * 100 + "!"})
-    assert "taking too long" in await tools.error("grep", pattern="(a|aa)+$", multiline=multiline)
+    tools = create_files(tmp_path, {"f": "a" * 100 + "!"}, ripgrep)
+    assert "taking too long" in await tools.error("grep", pattern="(a|aa)+(?=$)", multiline=multiline)
 
 
 async def test_a_glob_or_an_ignore_rule_with_many_stars_does_not_run_away(tmp_path):
@@ -232,20 +247,20 @@ async def test_a_cancelled_job_stops_in_its_thread():
     assert await until(stopped.is_set)
 
 
-async def test_hidden_files_and_folders_are_left_out(tmp_path):
-    create_files(tmp_path, SOURCES)
+async def test_hidden_files_and_folders_are_left_out(tmp_path, ripgrep):
+    create_files(tmp_path, SOURCES, ripgrep)
     hidden = {str(tmp_path / name) for name in ("a.py", "src/x")}
-    tools = Caller(search_tools(Workspace(tmp_path, hidden=hidden.__contains__)))
+    tools = Caller(search_tools(Workspace(tmp_path, hidden=hidden.__contains__), ripgrep))
     assert await found(tools, "glob", pattern="**/*.py") == ["src/c.py"]
     assert await found(tools, "grep", pattern="hit", type="py") == ["src/c.py"]
 
 
-async def test_writable_folders_count_as_the_workspace(tmp_path):
-    create_files(tmp_path, {"root/a": "", "more/b": "hit", "other/c": ""})
+async def test_writable_folders_count_as_the_workspace(tmp_path, ripgrep):
+    create_files(tmp_path, {"root/a": "", "more/b": "hit", "other/c": ""}, ripgrep)
     (tmp_path / "link").symlink_to("more")
     workspace = Workspace(tmp_path / "root", writable=[tmp_path / "link"])
     assert workspace.for_writing("../more/new") == tmp_path / "more/new"
-    tools = Caller(search_tools(workspace))
+    tools = Caller(search_tools(workspace, ripgrep))
     assert await found(tools, "grep", pattern="hit", path="../more") == [str(tmp_path / "more/b")]
     with pytest.raises(ToolError, match="outside the workspace"):
         workspace.for_writing("../other/c")
