@@ -14,8 +14,8 @@ RATE = 50  # tokens a second
 
 
 def add_options(parser):
-    parser.add_argument("--streams", type=int, default=1000, help="agents for the row of that name")
-    parser.add_argument("--stream-seconds", type=int, default=30, help="for the row `streams`")
+    parser.add_argument("--streams", type=int, default=1000, help="agents in `streams` and `endings`")
+    parser.add_argument("--stream-seconds", type=int, default=20, help="for the same rows")
 
 
 def token(model, options):
@@ -31,29 +31,37 @@ def token(model, options):
 
 
 def streams(model, options):
+    """All begin and end at the same moment."""
+    count, seconds, late = options.streams, options.stream_seconds, []
+    for name, commit in (("released", options.baseline), ("now", None)):
+        with Site(model, commit) as site:
+            run = Streams(site, hall := site.start_hall(), count, seconds * RATE)
+            calm = median(site.timed("ps") for _ in range(5))
+            run.release()
+            time.sleep(window := seconds / 4)  # by now the pauses between reads have grown
+            before = cpu_seconds(hall), time.process_time()
+            time.sleep(window)
+            load, server = cpu_seconds(hall) - before[0], time.process_time() - before[1]
+            busy = median(site.timed("ps") for _ in range(5))
+            assert time.monotonic() < run.began + seconds, "ps was so slow that the streams ended first"
+            run.finish()
+        late.append(run.lateness)
+        yield (
+            f"N={count:,}, {name}: the Hall {load / window:.0%} of a core, the model server "
+            f"{server / window:.0%}; ps {busy * 1000:.0f} ms, {busy / calm:.2f} x before the streams"
+        )
+    yield f"the last report: {late[1]:.2f} s late (target 2 s), {late[1] / late[0]:.2f} x {late[0]:.2f} s"
+
+
+def endings(model, options):
+    """How much of the delay in `streams` comes from so many agents ending together."""
     count, seconds = options.streams, options.stream_seconds
     with Site(model) as site:
         hall = site.start_hall()
-        run = Streams(site, hall, count, seconds * RATE)
-        calm = median(site.timed("ps") for _ in range(5))
-        run.release()
-        own = time.process_time()
-        time.sleep(window := seconds / 3)
-        load, server = (cpu_seconds(hall) - run.cpu_before) / window, (time.process_time() - own) / window
-        busy = median(site.timed("ps") for _ in range(5))
-        assert time.monotonic() < run.began + seconds, "ps was so slow that the streams ended first"
-        run.finish()
-        yield f"N={count:,}: the Hall {load:.0%} of a core, the model server {server:.0%}"
-        yield f"ps {busy * 1000:.0f} ms, {busy / calm:.2f} x the time before the streams began"
-        yield f"all end at once: the last report is {run.lateness:.2f} s late (target 2 s)"
-
-        run = Streams(site, hall, count, 1)
-        run.finish()
-        yield f"the same with answers of one token: {run.lateness:.2f} s late"
-
-        run = Streams(site, hall, count, seconds * RATE, spread=seconds / 2)
-        run.finish()
-        yield f"they begin and end over {seconds / 2:g} s: {run.lateness:.2f} s late (target 2 s)"
+        (run := Streams(site, hall, count, 1)).finish()
+        yield f"N={count:,}, one token each, at the same moment: the last report {run.lateness:.2f} s late"
+        (run := Streams(site, hall, count, seconds * RATE, spread=seconds / 2)).finish()
+        yield f"streams of {seconds} s that begin over {seconds / 2:g} s: {run.lateness:.2f} s (target 2 s)"
 
 
 class Streams:
@@ -96,4 +104,4 @@ class Streams:
         return Answer("Done.")
 
 
-ROWS = (token, streams)
+ROWS = (token, streams, endings)
