@@ -1,5 +1,6 @@
 """The plugin that fires the hook events of sessions, prompts, compactions and answers."""
 
+from typing import ClassVar
 import os
 import uuid
 
@@ -20,6 +21,8 @@ _SOURCE = ["bash", "-c", r'env -0; printf "\0"; source "$1" >&2; env -0', "bash"
 
 
 class ConversationEvents(Plugin):
+    KEPT: ClassVar[tuple[str, ...]] = ("_stop_blocks", "_was_sent_back")  # see `parking`
+
     def __init__(self, runner: HookRunner, shell_variables: dict[str, str]) -> None:
         super().__init__(runner.host, {})
         self._runner = runner

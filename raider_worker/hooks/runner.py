@@ -4,7 +4,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import ClassVar, Any
 
 import anyio
 import msgspec
@@ -47,6 +47,8 @@ class _Running:
 class HookRunner:
     """One for a worker. In a chat, each turn replaces `handlers`, `hooks` and `mode`."""
 
+    KEPT: ClassVar[tuple[str, ...]] = ("prompt_id", "_spent", "_late_context")  # see `parking`
+
     def __init__(self, tasks: TaskGroup, handlers: Handlers) -> None:
         self.handlers = handlers
         self.hooks: list[Hook] = []
@@ -61,6 +63,10 @@ class HookRunner:
     @property
     def host(self) -> Host:
         return self.handlers.host
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._unfinished)
 
     def has(self, event: str) -> bool:
         return any(hook.event == event for hook in self.hooks)

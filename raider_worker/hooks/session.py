@@ -1,5 +1,6 @@
 """A worker's hooks. In a chat they outlast a turn: those in the background, and those that skills added."""
 
+from typing import ClassVar
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -42,6 +43,8 @@ class HookedRun:
 
 
 class HookSession:
+    KEPT: ClassVar[tuple[str, ...]] = ("_of_skills",)  # see `parking`
+
     _run: HookedRun
     _tasks: TaskGroup
     _history: History
@@ -53,6 +56,11 @@ class HookSession:
         self._runner: HookRunner | None = None  # made for the first hook, so that other runs pay nothing
         self._of_skills: list[Hook] = []
         self._tool_events: ToolEvents | None = None
+        self.parts: tuple[HookRunner, HookFiles, ToolEvents, ConversationEvents] | tuple[()] = ()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.stop_error or (self._runner and self._runner.is_busy))
 
     @property
     def stop_error(self) -> RunError | None:
@@ -109,7 +117,9 @@ class HookSession:
             self._tool_events = tool_events = ToolEvents(runner)
             run.gate.before_asking = tool_events.before_asking
             run.plugins.add("hooks", tool_events)
-            run.plugins.add("hooks", ConversationEvents(runner, self._shell.variables))
+            conversation_events = ConversationEvents(runner, self._shell.variables)
+            run.plugins.add("hooks", conversation_events)
+            self.parts = runner, files, tool_events, conversation_events
 
 
 def _for_subagent(hook: Hook) -> Hook:

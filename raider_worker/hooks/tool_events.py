@@ -3,7 +3,7 @@
 import re
 import time
 from dataclasses import replace
-from typing import Any
+from typing import ClassVar, Any
 
 from raider_worker.hooks.claude_format import (
     from_tool_input,
@@ -21,6 +21,8 @@ from raider_worker.protocol.policy import Action
 
 
 class ToolEvents(Plugin):
+    KEPT: ClassVar[tuple[str, ...]] = ("_before", "_began")  # see `parking`
+
     def __init__(self, runner: HookRunner) -> None:
         super().__init__(runner.host, {})
         self._runner = runner
@@ -39,7 +41,7 @@ class ToolEvents(Plugin):
                 input = from_tool_input(name, result.updated_input)
         if not block_reasons(results):
             results += await self._run_task_hooks(name, input)
-        self._began[self._label] = time.monotonic()
+        self._began[self._label] = time.time()
         return None if self.stop_error else (name, input)
 
     async def plugin_opinion(self, name: str, input: dict[str, Any]) -> Opinion | None:
@@ -69,7 +71,7 @@ class ToolEvents(Plugin):
         return _attributed(opinion)
 
     async def plugin_after_tool_call(self, name: str, input: dict[str, Any], result: Result) -> Result:
-        now = time.monotonic()
+        now = time.time()
         fields: dict[str, Any] = {"duration_ms": round((now - self._began.pop(self._label, now)) * 1000)}
         if result.is_error:
             event = "PostToolUseFailure"

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import ClassVar, Any
 
 import anyio
 from msgspec.structs import replace
@@ -61,6 +61,8 @@ def policy_of(role: Role, tree: Policy) -> Policy:
 
 
 class Gate:
+    KEPT: ClassVar[tuple[str, ...]] = ("policy", "is_attended", "_grants", "_asked")  # see `parking`
+
     def __init__(
         self,
         root: Path,
@@ -79,6 +81,7 @@ class Gate:
         self.before_asking: Callable[[Action], Awaitable[Opinion | None]] | None = None
         self.frozen: FrozenWrites | None = None
         self._grants = [] if grants is None else grants
+        self._asked: dict[str, Verdict] = {}  # by the label of a call that waits for its answer
         self._hidden: tuple[Policy, Callable[[str], bool]] | None = None
         self._root = root
         self._worktree = worktree
@@ -123,26 +126,19 @@ class Gate:
         decide = partial(
             decide_permission, root=self._root, opinion=opinion, worktree=self._worktree, frozen=self.frozen
         )
-        verdict = decide(policy, action)
+        asked = self._asked.get(call.label) if call.was_parked else None
+        verdict = asked or decide(policy, action)
         if verdict.decision != "allow" and tool == "bash":  # only now is it worth loading the catalogue
             decide = partial(decide, readable=self._readable())
-            verdict = decide(policy, action)
-        if self.frozen and verdict.decision != "deny" and verdict.reason != HARMLESS:
-            self.frozen.before_call(action)
-        if verdict.decision == "allow":
-            return
-        granted = decide(self.with_grants(), action) if self._grants else verdict
-        if granted.decision == "allow":
-            # It still goes to the Hall, which records the approval and asks nobody.
-            used = [text for text in self._grants if not granted.rule or text == granted.rule.text]
-            verdict = replace(verdict, suggested=tuple(used))
-        elif (
-            verdict.decision == "ask" and self.before_asking and (answer := await self.before_asking(action))
-        ):
-            verdict = decide(policy, action, opinion=answer)
-            if verdict.decision == "allow":
+            verdict = asked or decide(policy, action)
+        if not asked:  # or the user's answer is due, whatever has changed since
+            if (to_send := await self._verdict_to_send(verdict, policy, action, decide)) is None:
                 return
-        reply = await self.consult(request_for(action, verdict, call.label, source, self.policy.mode))
+            verdict = self._asked[call.label] = to_send
+        try:
+            reply = await self.consult(request_for(action, verdict, call.label, source, self.policy.mode))
+        finally:
+            self._asked.pop(call.label, None)
         if reply.answer in ("tree", "always"):
             self._grants += [text for text in verdict.suggested if text not in self._grants]
         if reply.answer not in ("no", "nobody"):
@@ -155,6 +151,23 @@ class Gate:
         fact = f"Permission to use {tool} was denied: {_denial_reason(verdict, reply)}"
         unanswered = reply.answer == "nobody" or (verdict.decision, verdict.by) == ("deny", "mode")
         raise Denied(fact, self._advice(action, verdict, reply, is_allowed), unanswered=unanswered)
+
+    async def _verdict_to_send(
+        self, verdict: Verdict, policy: Policy, action: Action, decide: Callable[..., Verdict]
+    ) -> Verdict | None:
+        """None if the call is allowed without the Hall."""
+        if self.frozen and verdict.decision != "deny" and verdict.reason != HARMLESS:
+            self.frozen.before_call(action)
+        if verdict.decision == "allow":
+            return None
+        granted = decide(self.with_grants(), action) if self._grants else verdict
+        if granted.decision == "allow":
+            # It still goes to the Hall, which records the approval and asks nobody.
+            used = [text for text in self._grants if not granted.rule or text == granted.rule.text]
+            return replace(verdict, suggested=tuple(used))
+        if verdict.decision == "ask" and self.before_asking and (answer := await self.before_asking(action)):
+            verdict = decide(policy, action, opinion=answer)
+        return None if verdict.decision == "allow" else verdict
 
     async def record_out_of_bounds(self, tool: str, arguments: dict[str, Any], call: Call, why: str) -> None:
         """Tells the Hall of a call that passed the gate, and whose path the tool then refused."""

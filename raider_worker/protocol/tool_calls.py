@@ -40,6 +40,7 @@ class Result:
 class Call:
     label: str  # c1, c2, …: counted over the session
     id: str  # the provider's, which local servers may repeat
+    was_parked: bool = False  # the agent's last process began it, and left while it waited for the Hall
 
     @property
     def key(self) -> str:

@@ -16,6 +16,7 @@ from raider_worker.protocol.envelope import RemoteHall, WireError
 from raider_worker.protocol.messages import Assignment, Heartbeat, Hello, ReportOutcome, Stop
 from raider_worker.protocol.outcome import interrupted_by
 from raider_worker.runners import lease
+from raider_worker.runners.raider.parking import ParkingRun, may_park
 from raider_worker.runners.registry import Runner, create_runner
 from raider_worker.system import processes
 from raider_worker.system.concurrency import background
@@ -62,7 +63,11 @@ class Worker:
             assignment = await connection.request(Hello(), Assignment)
             self._apply_environment(assignment)
             async with background() as tasks:
-                run = create_runner(self._root, assignment, Link(connection), self._reaper(tasks))
+                run: Runner
+                if may_park(assignment):
+                    run = ParkingRun(self._root, assignment, connection, self._reaper(tasks))
+                else:
+                    run = create_runner(self._root, assignment, Link(connection), self._reaper(tasks))
                 connection.on_stop = run.handle_stop
                 for stop in early:
                     run.handle_stop(stop)

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any
+from typing import ClassVar, Annotated, Any
 
 from msgspec import Meta, Struct, structs
 
@@ -44,17 +44,20 @@ class ReadResource(Struct):
 
 @dataclass
 class McpServers:
+    KEPT: ClassVar[tuple[str, ...]] = ("_listed", "_has_listed")  # see `parking`
+
     link: Link
     gate: Gate
     job: Assignment
     shorten: Callable[[str], str]
     warn: Callable[[str], None]
     _listed: McpToolList = field(default=McpToolList(), init=False)
+    _has_listed: bool = field(default=False, init=False)
 
     async def connect(self) -> None:
-        if not self.job.settings.servers:
+        if self._has_listed or not self.job.settings.servers:
             return
-        self._listed = await self.link.list_mcp_tools()
+        self._listed, self._has_listed = await self.link.list_mcp_tools(), True
         for problem in self._listed.problems:
             self.warn(problem)
         asking = [

@@ -142,6 +142,8 @@ class HallTools:
 
     async def _spawn(self, given: AgentArguments, call: Call) -> Result:
         request: wire.HallTool
+        if call.was_parked:  # only its key matters now
+            return await self.link.invoke(call, wire.RefusedSpawn("the Hall has lost this call"))
         try:
             if (isolation := given.isolation.strip().lower()) not in ("", "none", "worktree"):
                 raise ToolError("isolation is `worktree`, or left out")

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import ClassVar, Any
 
 from briefing import nearest
 from raider_worker.protocol.conversation import Message, well_formed
@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 
 class Toolbox:
+    KEPT: ClassVar[tuple[str, ...]] = ("effort",)  # see `parking`
+
     def __init__(self, tools: Iterable[Tool]) -> None:
         self._tools = {tool.name: tool for tool in tools}
         self.specs = [tool.spec for tool in self._tools.values() if not (tool.held_back or tool.denied)]

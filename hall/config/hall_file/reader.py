@@ -39,7 +39,7 @@ UNTRUSTED_NOTE = "it is left out until you run `hall trust`"
 
 SomeEntry = TypeVar("SomeEntry", bound=ServiceEntry)
 
-_MIN_SECONDS = {"cancel_grace": 0, "heartbeat_timeout": 2, "forge_poll_seconds": 0.1}
+_MIN_SECONDS = {"cancel_grace": 0, "heartbeat_timeout": 2, "park_after": 0, "forge_poll_seconds": 0.1}
 _SECRET = re.compile(r"(?<=[0-9]{3}:)[\w-]{8,}")  # a misplaced token, which an error would quote
 _TOP_KEYS = keys_below("")
 _TELEGRAM_KEYS = keys_below("telegram.")
@@ -59,6 +59,7 @@ class HallConfig(Struct, frozen=True):
     max_fix_rounds: int = 5
     cancel_grace: float = 2.0
     heartbeat_timeout: float = 30.0
+    park_after: float = 30.0
     cluster: ClusterConfig | None = None
     limits: HallLimits = HallLimits()
     warnings: tuple[Problem, ...] = ()

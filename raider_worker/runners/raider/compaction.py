@@ -4,6 +4,7 @@ Pinned messages are kept verbatim and the newest steps stay whole, so no call is
 compaction is one journal record, so a resumed run sees the same history.
 """
 
+from typing import ClassVar
 from collections.abc import Iterator, Sequence
 
 from raider_worker.plugins.pipeline import Pipeline
@@ -55,6 +56,8 @@ def context_size(limits: Limits, window: int) -> int:
 
 
 class Compactor:
+    KEPT: ClassVar[tuple[str, ...]] = ("_failed_at",)  # see `parking`
+
     def __init__(
         self, link: MeteredLink, journal: Journal, role: Role, limits: Limits, plugins: Pipeline
     ) -> None:

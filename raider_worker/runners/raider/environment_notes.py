@@ -4,6 +4,7 @@ These differ between agents and runs, so they stay out of the system prompt, whi
 Each note is journaled, and repeated only when it has changed.
 """
 
+from typing import ClassVar
 import os
 import re
 import time
@@ -57,6 +58,8 @@ _UNATTENDED = "Nobody is there to approve a call or answer a question: a call th
 
 
 class EnvironmentNotes:
+    KEPT: ClassVar[tuple[str, ...]] = ("_environment", "_cache_key")  # see `parking`
+
     def __init__(
         self,
         journal: Journal,

@@ -1,5 +1,6 @@
 """Adds mail to the conversation, exactly once."""
 
+from typing import ClassVar
 from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass
 from itertools import groupby
@@ -25,6 +26,8 @@ _PROMPT_ERRORS = ("hook_blocked", "run_setup", "mcp_prompt")  # these concern on
 
 @dataclass
 class Inbox:
+    KEPT: ClassVar[tuple[str, ...]] = ("refused", "_is_first")  # see `parking`
+
     journal: Journal
     role: Role
     plugins: Pipeline

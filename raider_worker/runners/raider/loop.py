@@ -1,5 +1,8 @@
 """The agent loop: fetch mail, call the model, run its tool calls, and repeat until the run is over."""
 
+from dataclasses import dataclass, field
+from typing import ClassVar
+
 from msgspec.structs import replace
 
 from raider_worker.protocol.conversation import Assistant
@@ -35,55 +38,90 @@ _MAX_LAST_STEPS = 10  # left when the agent is told to wrap up
 _MIN_THINKING = 100  # tokens
 
 
+@dataclass
+class Progress:
+    KEPT: ClassVar[tuple[str, ...]] = ("steps", "bad_steps", "is_warned", "fetched", "model", "step", "bad")
+
+    max_steps: int
+    steps: int = 0
+    bad_steps: int = 0
+    is_warned: bool = False  # of its last steps
+    fetched: list[str] = field(default_factory=list)  # the ids of the mail to acknowledge next
+    model: str | None = None  # that a `/name` command has chosen
+    step: slice | None = None  # the messages of the step whose calls are running
+    bad: Completion | None = None  # that step's, if it must be corrected
+    was_parked: bool = False  # in its calls, or else in its wait for mail
+
+
 async def run_loop(
-    link: Link, journal: Journal, inbox: Inbox, model: ModelCaller, calls: ToolCallRunner, max_steps: int
+    link: Link, journal: Journal, inbox: Inbox, model: ModelCaller, calls: ToolCallRunner, progress: Progress
 ) -> str:
     history = journal.history
-    fetched: list[str] = []
-    steps = bad_steps = 0
-    last_steps = last_steps_of(max_steps)
-    await calls.recover()
-    while (mail := await next_mail(link, inbox, fetched)) is not None:
-        fetched = [item.id for item in mail]
+    if progress.was_parked and not history.open_calls:
+        mail = await link.fetch_mail([], history.answer)
+    else:
+        await (calls.run() if progress.was_parked else calls.recover())
+        await _end_step(inbox, progress)
+        mail = await next_mail(link, inbox, progress.fetched)
+    while mail is not None:
+        progress.fetched = [item.id for item in mail]
         await read_mail(link, inbox, mail)
         for item in mail:
             if item.overrides and item.id not in inbox.refused:
-                model.role = replace(model.role, model=item.overrides.model)
-        if history.answer is not None:
-            continue  # all the mail was blocked, or was read before a crash
-        check_rejections(inbox)
-        check_repeats(link, journal, model.limits.max_repeats)
-        if steps == max_steps:
-            raise too_many_steps(max_steps)
-        if steps and max_steps - steps == last_steps:
-            notice = wrap_up_notice(f"{last_steps} of your {max_steps:,} steps, and the answer takes one")
-            journal.write(MessageRecord(role="user", content=notice))
-            last_steps = 0  # told once, even if this step is repeated
-        steps += 1
-        _ensure_prompt(journal)
-        try:
-            completion = await model.call(steps)
-        except RunError as error:
-            if error.reason != "outdated":
-                raise
-            steps -= 1  # mail came while the call waited out an outage, and is read first
-            continue
-        if completion.message.stop == "refusal":
-            calls.cancel()
-            why = f" ({completion.stop_details})" if completion.stop_details else ""
-            raise RunError("refusal", f"the model declined to continue{why}")
-        step = len(history.messages) - 1 - len(history.open_calls)  # each call has a placeholder result
-        await calls.run()
-        if completion.message.calls and history.answer is None:
-            await inbox.after_calls(history.messages[step : step + 1 + len(completion.message.calls)])
-        bad_steps = bad_steps + 1 if completion.message.stop in ("length", "text_call") else 0
-        if _is_answer_too_long(completion):
-            raise RunError("max_tokens", "the answer was cut off at the output limit; raise response_size")
-        if bad_steps:
-            journal.write(MessageRecord(role="user", content=_correction(completion)))
-        if bad_steps == MAX_BAD_STEPS:
-            raise _bad_steps_error(completion)
+                progress.model = item.overrides.model
+        if progress.model is not None:
+            model.role = replace(model.role, model=progress.model)
+        if history.answer is None:  # or all the mail was blocked, or was read before a crash
+            await _take_step(link, inbox, model, calls, progress)
+        mail = await next_mail(link, inbox, progress.fetched)
     return final_answer(inbox)
+
+
+async def _take_step(
+    link: Link, inbox: Inbox, model: ModelCaller, calls: ToolCallRunner, progress: Progress
+) -> None:
+    journal, history, max_steps = inbox.journal, inbox.journal.history, progress.max_steps
+    check_rejections(inbox)
+    check_repeats(link, journal, model.limits.max_repeats)
+    if (left := max_steps - progress.steps) == 0:
+        raise too_many_steps(max_steps)
+    if progress.steps and left == last_steps_of(max_steps) and not progress.is_warned:
+        notice = wrap_up_notice(f"{left} of your {max_steps:,} steps, and the answer takes one")
+        journal.write(MessageRecord(role="user", content=notice))
+        progress.is_warned = True  # told once, even if this step is repeated
+    _ensure_prompt(journal)
+    try:
+        completion = await model.call(progress.steps + 1)
+    except RunError as error:
+        if error.reason != "outdated":
+            raise
+        return  # mail came while the call waited out an outage, and is read first
+    progress.steps += 1
+    message = completion.message
+    if message.stop == "refusal":
+        calls.cancel()
+        why = f" ({completion.stop_details})" if completion.stop_details else ""
+        raise RunError("refusal", f"the model declined to continue{why}")
+    start = len(history.messages) - 1 - len(history.open_calls)  # each call has a placeholder result
+    progress.step = slice(start, start + 1 + len(message.calls)) if message.calls else None
+    progress.bad = completion if message.stop in ("length", "text_call") else None
+    await calls.run()
+    await _end_step(inbox, progress)
+
+
+async def _end_step(inbox: Inbox, progress: Progress) -> None:
+    history, step, bad = inbox.journal.history, progress.step, progress.bad
+    progress.step = progress.bad = None
+    if step and history.answer is None:
+        await inbox.after_calls(history.messages[step])
+    progress.bad_steps = progress.bad_steps + 1 if bad else 0
+    if bad is None:
+        return
+    if _is_answer_too_long(bad):
+        raise RunError("max_tokens", "the answer was cut off at the output limit; raise response_size")
+    inbox.journal.write(MessageRecord(role="user", content=_correction(bad)))
+    if progress.bad_steps == MAX_BAD_STEPS:
+        raise _bad_steps_error(bad)
 
 
 def last_steps_of(max_steps: int) -> int:

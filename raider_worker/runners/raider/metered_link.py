@@ -1,5 +1,6 @@
 """Wraps a `Link` for one run: adds the effort to its model calls, and counts what they use."""
 
+from typing import ClassVar
 from msgspec.structs import asdict, replace
 
 from raider_worker.protocol import stream
@@ -11,6 +12,8 @@ from raider_worker.transport.link import Link
 
 
 class MeteredLink:
+    KEPT: ClassVar[tuple[str, ...]] = ("_effort", "_usage", "_cost", "_models", "_calls", "tool_calls")  # see `parking`
+
     def __init__(self, link: Link, effort: str | None) -> None:
         self._link = link
         self._effort = effort

@@ -1,5 +1,6 @@
 """Makes one model call: applies plugins, compacts when needed, and journals the response."""
 
+from typing import ClassVar
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -25,6 +26,8 @@ Notes = dict[int, list[Message]]  # keyed by the number of assistant messages be
 
 @dataclass
 class ModelCaller:
+    KEPT: ClassVar[tuple[str, ...]] = ("_has_repaired",)  # see `parking`
+
     link: MeteredLink
     journal: Journal
     plugins: Pipeline
@@ -34,12 +37,12 @@ class ModelCaller:
     toolbox: Toolbox
 
     def __post_init__(self) -> None:
-        self._compactor = Compactor(self.link, self.journal, self.role, self.limits, self.plugins)
+        self.compactor = Compactor(self.link, self.journal, self.role, self.limits, self.plugins)
         self._built: tuple[Conversation, int] | None = None  # with the number of history messages in it
         self._has_repaired = False
 
     async def call(self, iteration: int) -> Completion:
-        if self._compactor.is_due():
+        if self.compactor.is_due():
             await self.compact()
         completion = self._with_text_calls(await self._request_with_recovery(iteration))
         completion = await self.plugins.after_llm_response(completion, iteration)
@@ -76,7 +79,7 @@ class ModelCaller:
             try:
                 return await self._request(iteration)
             except EngineError as error:
-                has_dropped = error.fault == "images" and self._compactor.drop_images(error)
+                has_dropped = error.fault == "images" and self.compactor.drop_images(error)
                 if has_dropped or (error.fault == "thinking" and self._drop_thinking(error)):
                     self._built = None
                 elif error.fault != "too_long" or not await self.compact(urgently=True):
@@ -109,7 +112,7 @@ class ModelCaller:
         return await self.link.complete(request)
 
     async def compact(self, *, urgently: bool = False, manual: bool = False) -> bool:
-        if has_made_room := await self._compactor.compact(urgently=urgently, manual=manual):
+        if has_made_room := await self.compactor.compact(urgently=urgently, manual=manual):
             self._built = None
         return has_made_room
 

@@ -26,7 +26,7 @@ from raider_worker.protocol.outcome import Outcome, completed
 from raider_worker.protocol.redaction import redact
 from raider_worker.runners.raider.environment_notes import EnvironmentNotes
 from raider_worker.runners.raider.inbox import Inbox
-from raider_worker.runners.raider.loop import run_loop
+from raider_worker.runners.raider.loop import Progress, run_loop
 from raider_worker.runners.raider.metered_link import MeteredLink
 from raider_worker.runners.raider.model_calls import ModelCaller
 from raider_worker.runners.raider.reached_instructions import ReachedInstructions
@@ -184,7 +184,7 @@ class Run:
     async def _answer(self, journal: Journal, toolset: Toolset, calls: ToolCallRunner) -> str:
         model = self._build_model_caller(journal, toolset, calls.toolbox)
         inbox = self._build_inbox(journal, toolset)
-        return await run_loop(self._link, journal, inbox, model, calls, self._max_steps)
+        return await run_loop(self._link, journal, inbox, model, calls, Progress(self._max_steps))
 
     @property
     def _max_steps(self) -> int:

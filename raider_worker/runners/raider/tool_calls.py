@@ -1,8 +1,8 @@
 """Runs the tool calls of the model's last message and journals exactly one result for each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import ClassVar, Any
 
 import anyio
 
@@ -11,7 +11,7 @@ from raider_worker.plugins.base import current_call
 from raider_worker.plugins.pipeline import Pipeline
 from raider_worker.protocol import stream
 from raider_worker.protocol.conversation import ToolCall, well_formed
-from raider_worker.protocol.messages import Assignment
+from raider_worker.protocol.messages import AskUser, Assignment, CallHallTool, WorkerMessage
 from raider_worker.protocol.redaction import REDACTED, redact
 from raider_worker.protocol.tool_calls import Call, Result, ToolError
 from raider_worker.sessions.history import OUTCOME_UNKNOWN
@@ -31,7 +31,15 @@ _CANCELLED = "This call was cancelled before it finished."
 
 
 @dataclass
+class _Begun:
+    changed: tuple[str, dict[str, Any]] | None = None  # by plugins
+    is_allowed: bool = False
+
+
+@dataclass
 class ToolCallRunner:
+    KEPT: ClassVar[tuple[str, ...]] = ("_begun",)  # see `parking`
+
     toolbox: Toolbox
     journal: Journal
     link: Link
@@ -39,6 +47,7 @@ class ToolCallRunner:
     gate: Gate
     job: Assignment
     file_versions: FileVersions
+    _begun: dict[str, _Begun] = field(default_factory=dict, init=False)  # by label
 
     async def run(self) -> None:
         async with anyio.create_task_group() as subagents:
@@ -58,6 +67,22 @@ class ToolCallRunner:
             if not (ours and tool and tool.replayable):
                 self.record_result(label, tool_call, "unknown", Result(OUTCOME_UNKNOWN))
         await self.run()
+
+    def only_waits_for(self, requests: list[WorkerMessage]) -> bool:
+        """Whether each call that `run` has reached waits for one of these, with nothing half done."""
+        waiting = {one.key.partition(":")[0] for one in requests if isinstance(one, CallHallTool)}
+        for asked in (one.request for one in requests if isinstance(one, AskUser)):
+            # An approval that a tool asks for itself, as a skill does, may follow some of its work.
+            if (begun := self._begun.get(asked.call)) and not (asked.verdict and begun.is_allowed):
+                waiting.add(asked.call)
+        for label, tool_call in self._open_calls():
+            if (tool := self.toolbox.find(tool_call.name)) and tool.answers:
+                continue
+            if label not in waiting:
+                return False
+            if not (tool and tool.concurrent):
+                break
+        return len(waiting) == len(requests)
 
     def cancel(self) -> None:
         for label, tool_call in self._open_calls():
@@ -79,7 +104,8 @@ class ToolCallRunner:
         else:
             tool = self.toolbox.find(tool_call.name)
             repaired = repair(tool, arguments) if tool and not tool.answers else Repaired(arguments)
-            result = await self._through_plugins(Call(label, tool_call.id), tool_call.name, repaired)
+            call = Call(label, tool_call.id, was_parked=label in self._begun)
+            result = await self._through_plugins(call, tool_call.name, repaired)
         self.record_result(label, tool_call, "failed" if result.is_error else "succeeded", result)
         return result
 
@@ -87,16 +113,18 @@ class ToolCallRunner:
         """The journal and events show the call as changed by plugins, since that is what ran."""
         token, arguments = current_call.set(call), repaired.arguments
         try:
-            changed = await self.plugins.before_tool_call(name, arguments)
-            self.record_call(call.label, *(changed or (name, arguments)))
-            if changed is None:
+            begun = self._begun[call.label] if call.was_parked else await self._begin(call, name, arguments)
+            if begun is None:
                 return Result(f"Tool call '{name}' was skipped by plugin.")
+            changed = begun.changed or (name, arguments)
             try:
                 if changed[0] == name and (tool := self.toolbox.find(name)):
                     repaired.check(tool, changed[1])
-                await self._check_permission(*changed, call)
+                if not begun.is_allowed:
+                    await self._check_permission(*changed, call)
             except ToolError as denial:
                 return Result(well_formed(str(denial)), is_error=True)
+            begun.is_allowed = True
             result = await self.toolbox.run(*changed, call)
             if result.is_out_of_bounds:
                 await self.gate.record_out_of_bounds(*changed, call, self._redacted(result).content)
@@ -104,7 +132,17 @@ class ToolCallRunner:
             final = await self.plugins.after_tool_call(*changed, result)
             return self._redacted(replace(final, answer=None if final.is_error else result.answer))
         finally:
+            self._begun.pop(call.label, None)
             current_call.reset(token)
+
+    async def _begin(self, call: Call, name: str, arguments: dict[str, Any]) -> _Begun | None:
+        changed = await self.plugins.before_tool_call(name, arguments)
+        self.record_call(call.label, *(changed or (name, arguments)))
+        if changed is None:
+            return None
+        is_same = changed[0] == name and changed[1] is arguments
+        begun = self._begun[call.label] = _Begun(None if is_same else changed)
+        return begun
 
     async def _check_permission(self, name: str, arguments: dict[str, Any], call: Call) -> None:
         if (tool := self.toolbox.find(name)) is None:

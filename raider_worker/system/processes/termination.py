@@ -92,6 +92,10 @@ def _end(find: Callable[[bool], list[Process]], grace: float, known: set[tuple[i
         pause = min(pause * 2, 0.05)
 
 
+def has_descendants() -> bool:
+    return any(not one.dead for one in Scan().descendants((), ())) if PORTABLE else _has_children()
+
+
 def _has_children() -> bool:
     try:
         peek_exit()

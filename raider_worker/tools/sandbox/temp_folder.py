@@ -30,6 +30,12 @@ class PrivateTemp:
     def folder(self) -> Path:
         return self.top / "tmp"
 
+    @property
+    def is_empty(self) -> bool:
+        with suppress(OSError):
+            return not (self._top and any(self.folder.iterdir()))
+        return False
+
     def on_host(self, path: Path) -> Path | None:
         """Where a path of the sandbox's /tmp really is. None for any other path."""
         if not path.is_relative_to(TMP) or any(map(path.is_relative_to, self._covered)):

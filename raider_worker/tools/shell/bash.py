@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Annotated, Self
+from typing import ClassVar, Annotated, Self
 
 import anyio
 from msgspec import Meta, Struct
@@ -107,6 +107,8 @@ class Shell:
     `worktree` holds `root`. With `read_only`, sandboxed commands cannot write the checkout.
     """
 
+    KEPT: ClassVar[tuple[str, ...]] = ("variables", "_has_run")  # see `parking`
+
     def __init__(
         self,
         root: Path | str,
@@ -161,6 +163,11 @@ class Shell:
             self.bubblewrap.close()
         if self._has_run:
             self.outputs.clean_up()
+
+    @property
+    def has_state(self) -> bool:
+        """Whether a later command or call could use what only this object has."""
+        return bool(self._background or (self.temp and not self.temp.is_empty))
 
     def environment(self) -> dict[str, str]:
         own = self._worktree.command_variables if self._worktree else {}

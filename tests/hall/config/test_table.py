@@ -50,6 +50,7 @@ HALL_FILES = {
     "limits.agents": "limits: {agents: 2}",
     "cancel_grace": "cancel_grace: 5",
     "heartbeat_timeout": "heartbeat_timeout: 60",
+    "park_after": "park_after: 5",
 }
 
 
@@ -78,7 +79,7 @@ def test_the_tables_agree_with_the_structs_that_carry_the_values():
     assert SETTINGS["preferred_lib_target"].default == empty.lib_target
     for setting in (one for one in SETTINGS.values() if one.field):
         assert getattr(empty, setting.field) == (() if setting.adds_up else setting.default)
-    for key in ("cancel_grace", "heartbeat_timeout"):
+    for key in ("cancel_grace", "heartbeat_timeout", "park_after"):
         assert float(KEYS[key].default) == getattr(HallConfig(), key)
 
 
