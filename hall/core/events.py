@@ -118,6 +118,10 @@ class WorkerLaunched(AgentEvent):
     pid: int
 
 
+class WorkerParked(AgentEvent):
+    """Its process has left while it waits. For every rule it still has one, until `WorkerExited`."""
+
+
 class WorkerExited(AgentEvent):
     outcome: Outcome  # unless its end was decided before
     launcher_died: bool = False  # so the exit is not the worker's own failure

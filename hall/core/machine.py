@@ -92,6 +92,9 @@ class HallCore(HallState):
             case events.WorkerLaunched():
                 event.agent.pid = event.pid
                 self.touch(event.agent)
+            case events.WorkerParked():
+                event.agent.pid = None
+                self.save(event.agent)  # it is no activity
             case events.WorkerExited():
                 lifecycle.on_worker_exited(self, event)
             case events.TaskSubmitted():

@@ -5,6 +5,7 @@ replaced by one that is launched only when a reply or a stop comes. Replies are 
 makes the same requests again. None of this is stored: after a crash, the agent recovers like any other.
 """
 
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import anyio
@@ -19,6 +20,7 @@ class ParkedWorker(Worker):
     state: bytes = b""  # for its next process
     has_left: anyio.Event = field(default_factory=anyio.Event)  # its last process
     is_needed: anyio.Event = field(default_factory=anyio.Event)
+    journal_lock: ExitStack = field(default_factory=ExitStack)  # so that its session stays in use
     kept: dict[str, LocalReply] = field(default_factory=dict)  # by key, until they are requested again
 
     @classmethod

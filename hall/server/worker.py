@@ -19,6 +19,7 @@ from hall.launchers.base import Exit
 from raider_worker.protocol import stream
 from raider_worker.protocol.envelope import WireError
 from raider_worker.protocol.errors import RaiderError
+from raider_worker.protocol.messages import Assignment
 from raider_worker.protocol.redaction import Environment
 from raider_worker.protocol.worktree import Worktree
 
@@ -67,6 +68,7 @@ class Worker:
     has_reported_outcome: bool = False
     is_launched: bool = False  # False while it waits for its worktree or in the launch queue
     worktree: Worktree | None = None
+    assignment: Assignment | None = None  # once it has said hello
     variables: Environment = field(default_factory=list)  # added by its node
     forget_request: Callable[[], None] = lambda: None  # frees what is kept of its last model call
     wait_reason: str = ""

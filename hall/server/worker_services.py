@@ -15,6 +15,7 @@ from hall.mcp import Pool
 from hall.server.live_config import LastGoodConfig
 from hall.server.model_calls import model_call, require_key
 from hall.server.overlap_watch import OverlapWatch
+from hall.server.parking import ParkedWorker
 from hall.server.relayed_calls import RelayedCalls
 from hall.server.router import Request
 from hall.server.state_manager import StateManager
@@ -53,22 +54,31 @@ class WorkerServices(WorkerRequests):
     def assignment(self, worker: Worker) -> wire.Assignment:
         """A workflow runs its file as it is now, so it gets the trust of now and not of its tree's start."""
         job = super().assignment(worker)
+        if isinstance(worker, ParkedWorker) and (first := worker.assignment):  # the run goes on as it began
+            environment = job.environment if worker.variables else first.environment
+            return replace(first, environment=environment, parked_state=worker.state)
         if not job.role.workflow:
-            return job
+            return job if worker.joined else replace(job, park_after=worker.config.park_after)
         trusted: list[str] = []
         with suppress(ConfigError):  # `hall trust`, to which the refusal points, reports a damaged record
             trusted = record_in_effect(self._manager.session_store.root, Path.home()).trusted
         return replace(job, settings=replace(job.settings, trusted=frozenset(trusted)))
 
     def receive(self, worker: Worker, request: Request, message: wire.WorkerMessage) -> None:
+        if isinstance(worker, ParkedWorker) and worker.rejoin(request, message):
+            return
         if self._overlaps.defers(worker, message, lambda: self.handle(worker, request, message)):
             return
         match message:
             case wire.Hello():
-                if worker.agent.ending is not None or worker.peer is not None:
+                is_over = worker.agent.ending is not None and not isinstance(worker, ParkedWorker)
+                if is_over or worker.peer is not None:
                     raise RaiderError("this run is over")
                 self._workers.on_hello(worker, request.peer)
-                request.reply(self.assignment(worker))
+                worker.assignment = self.assignment(worker)
+                request.reply(worker.assignment)
+            case wire.Park():
+                request.reply(self._workers.park(worker, message))
             case wire.Heartbeat() if request.id:
                 request.reply(None)
             case wire.RelayRequest() | wire.ReadRelayed() | wire.DropRelayed():

@@ -1,6 +1,8 @@
 """Launches, monitors and stops worker processes, and reports each exit exactly once."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
@@ -11,21 +13,25 @@ from hall.core.records import Agent
 from hall.launchers.base import Exit, Launcher
 from hall.server.baselines import Baselines
 from hall.server.live_config import LastGoodConfig
+from hall.server.parking import ParkedWorker, only_waits
 from hall.server.router import Router
 from hall.server.state_manager import StateManager
 from hall.server.worker import Worker
 from hall.server.worktree_jobs import WorktreeJobs
 from raider_worker.protocol.envelope import pack
 from raider_worker.protocol.errors import RaiderError
-from raider_worker.protocol.messages import Stop, Turn
+from raider_worker.protocol.messages import Park, Stop, Turn
 from raider_worker.protocol.outcome import Outcome
-from raider_worker.sessions.journal import revoke_writer
+from raider_worker.sessions.journal import lock, revoke_writer
 from raider_worker.system.concurrency import run_in_thread
 from raider_worker.system.processes import GRACE
 
 _LAUNCHER_TIMEOUT = 30
 _PLUGIN_TIMEOUT = 10
+_WAKE_TIMEOUT = 15  # for a parked agent that is stopped to get a process, which records the end
 _LEASE_MARGIN = 1  # for a worker to end its commands
+
+SomeWorker = TypeVar("SomeWorker", bound=Worker)
 
 
 @dataclass
@@ -58,6 +64,21 @@ class Workers:
         worker.peer = peer
         worker.connected.set()
         self.router.add_worker(peer)
+        if isinstance(worker, ParkedWorker):
+            worker.journal_lock.close()
+            if (ending := worker.agent.ending) and worker.agent.stopping:
+                self.router.send(peer, pack(Stop(ending)))
+
+    def park(self, worker: Worker, request: Park) -> bool:
+        if not only_waits(worker, request.waits):
+            return False
+        parked = ParkedWorker.replacing(worker, request.state)
+        if worker in self._in_checkout:
+            self._in_checkout.remove(worker)
+            self._in_checkout.add(parked)
+        worker.stopping.set()
+        self.tasks.start_soon(self._wake_when_needed, self._add(parked))
+        return True
 
     def start(self, agent: Agent) -> None:
         self.tasks.start_soon(self._start, self.register(agent, joined=False))
@@ -70,13 +91,17 @@ class Workers:
                 self.router.send(worker.peer, pack(Stop(action.outcome, action.turn)))
             if action.turn is None:
                 worker.stopping.set()
+            self._wake(action.agent)
         elif request := worker.requests.pop(action.key, None):
             body = action.body
             if isinstance(body, Turn):  # the core knows no secrets, and they can change between turns
                 body = replace(body, fingerprints=worker.credentials.fingerprints)
             request.reply(body)
+            self._wake(action.agent)
             if body is None and action.agent.ending is not None:
                 worker.stopping.set()
+                if action.agent.parent:  # its process can start while this one exits
+                    self._wake(action.agent.parent)
 
     def tick(self) -> None:
         for worker in self._by_agent.values():
@@ -101,17 +126,39 @@ class Workers:
         async with self._starting:
             if agent.ending is not None:
                 worker.on_exit(Exit("it was never started"))
-                return
-            worker.is_launched = True
-            self.launcher.launch(worker.token, worker, agent.role.resources)
-            await worker.connected.wait()
+            else:
+                await self._launch(worker)
+
+    async def _launch(self, worker: Worker) -> None:
+        worker.is_launched = True
+        self.launcher.launch(worker.token, worker, worker.agent.role.resources)
+        await worker.connected.wait()
+
+    def _wake(self, agent: Agent) -> None:
+        if isinstance(worker := self.of(agent), ParkedWorker):
+            worker.is_needed.set()
+
+    async def _wake_when_needed(self, worker: ParkedWorker) -> None:
+        agent = worker.agent
+        await worker.has_left.wait()
+        with worker.journal_lock as held:
+            with suppress(RaiderError, OSError):  # its next process reports it
+                held.enter_context(lock(self.manager.session_store.path(agent.session or "")))
+            await worker.is_needed.wait()
+            if agent.node:
+                await self._prepare(worker)
+            async with self._starting:
+                if worker.connected.is_set():
+                    worker.on_exit(Exit("it was not started again in time"))
+                else:
+                    await self._launch(worker)
 
     async def _prepare(self, worker: Worker) -> None:
         agent, failure = worker.agent, None
         try:
             if agent.node:
                 await self._wait_for_old_lease(worker)
-            if agent.ending is None:
+            if agent.ending is None and worker.worktree is None:
                 worker.worktree = await self.worktree_jobs.open(agent, abort=worker.stopping)
         except RaiderError as error:
             failure = Outcome("failed", "worktree", str(error))
@@ -142,8 +189,10 @@ class Workers:
         self.manager.apply(events.NodeAssigned(agent, None))
 
     def register(self, agent: Agent, *, joined: bool) -> Worker:
-        worker = Worker(self.manager, agent, self.config.current, joined=joined)
-        self._by_agent[agent.id] = self._by_token[worker.token] = worker
+        return self._add(Worker(self.manager, agent, self.config.current, joined=joined))
+
+    def _add(self, worker: SomeWorker) -> SomeWorker:
+        self._by_agent[worker.agent.id] = self._by_token[worker.token] = worker
         self.tasks.start_soon(self._supervise, worker)
         return worker
 
@@ -157,7 +206,7 @@ class Workers:
         if worker in self._in_checkout:
             self._in_checkout.remove(worker)
             await self.baselines.end(worker.agent.tree)
-        del self._by_agent[worker.agent.id], self._by_token[worker.token]
+        del self._by_token[worker.token]
         worker.forget_request()
         if worker.peer is not None:
             self.router.remove_worker(worker.peer)
@@ -168,10 +217,19 @@ class Workers:
             self._lease_ends[worker.agent.id] = worker.last_seen + worker.config.heartbeat_timeout
         elif worker.agent.node and worker.is_launched:
             self.manager.apply(events.NodeAssigned(worker.agent, None))
+        if (successor := self.of(worker.agent)) is not worker and isinstance(successor, ParkedWorker):
+            self.manager.apply(events.WorkerParked(worker.agent))
+            successor.has_left.set()
+            return
+        del self._by_agent[worker.agent.id]
         outcome = _hang_outcome(worker) if worker.has_hung else Outcome("failed", exit.reason, exit.cause)
         self.manager.apply(events.WorkerExited(worker.agent, outcome, exit.blameless))
 
     async def _wait_for_exit(self, worker: Worker) -> Exit:
+        if isinstance(worker, ParkedWorker):
+            with anyio.move_on_after(_WAKE_TIMEOUT):
+                await worker.connected.wait()
+            worker.connected.set()
         # One grace period for its commands, one for what they left behind, and time to write its journal.
         timeout = 2 * worker.config.cancel_grace + GRACE
         if worker.is_launched and worker.peer is None:

@@ -1,8 +1,8 @@
 """The plugin that fires the hook events of sessions, prompts, compactions and answers."""
 
-from typing import ClassVar
 import os
 import uuid
+from typing import ClassVar
 
 from raider_worker.hooks.claude_format import error_type
 from raider_worker.hooks.process import run_command
@@ -21,7 +21,7 @@ _SOURCE = ["bash", "-c", r'env -0; printf "\0"; source "$1" >&2; env -0', "bash"
 
 
 class ConversationEvents(Plugin):
-    KEPT: ClassVar[tuple[str, ...]] = ("_stop_blocks", "_was_sent_back")  # see `parking`
+    PARKED: ClassVar[tuple[str, ...]] = ("_stop_blocks", "_was_sent_back")
 
     def __init__(self, runner: HookRunner, shell_variables: dict[str, str]) -> None:
         super().__init__(runner.host, {})

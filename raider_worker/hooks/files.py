@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -23,7 +23,7 @@ from raider_worker.system.state_folders import private_opener
 class HookFiles:
     """They are made on first use, beside the journals, and last as long as the worker."""
 
-    KEPT: ClassVar[tuple[str, ...]] = ("_folder",)  # see `parking`
+    PARKED: ClassVar[tuple[str, ...]] = ("_folder",)
 
     def __init__(self, host: Host, history: History) -> None:
         self._host = host

@@ -4,7 +4,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Any
+from typing import Any, ClassVar
 
 import anyio
 import msgspec
@@ -47,7 +47,7 @@ class _Running:
 class HookRunner:
     """One for a worker. In a chat, each turn replaces `handlers`, `hooks` and `mode`."""
 
-    KEPT: ClassVar[tuple[str, ...]] = ("prompt_id", "_spent", "_late_context")  # see `parking`
+    PARKED: ClassVar[tuple[str, ...]] = ("prompt_id", "_spent", "_late_context")
 
     def __init__(self, tasks: TaskGroup, handlers: Handlers) -> None:
         self.handlers = handlers

@@ -1,9 +1,9 @@
 """A worker's hooks. In a chat they outlast a turn: those in the background, and those that skills added."""
 
-from typing import ClassVar
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from typing import ClassVar
 
 import anyio
 from anyio.abc import TaskGroup
@@ -43,7 +43,7 @@ class HookedRun:
 
 
 class HookSession:
-    KEPT: ClassVar[tuple[str, ...]] = ("_of_skills",)  # see `parking`
+    PARKED: ClassVar[tuple[str, ...]] = ("_of_skills",)
 
     _run: HookedRun
     _tasks: TaskGroup

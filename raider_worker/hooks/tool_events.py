@@ -3,7 +3,7 @@
 import re
 import time
 from dataclasses import replace
-from typing import ClassVar, Any
+from typing import Any, ClassVar
 
 from raider_worker.hooks.claude_format import (
     from_tool_input,
@@ -21,7 +21,7 @@ from raider_worker.protocol.policy import Action
 
 
 class ToolEvents(Plugin):
-    KEPT: ClassVar[tuple[str, ...]] = ("_before", "_began")  # see `parking`
+    PARKED: ClassVar[tuple[str, ...]] = ("_before", "_began")
 
     def __init__(self, runner: HookRunner) -> None:
         super().__init__(runner.host, {})

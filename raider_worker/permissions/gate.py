@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import ClassVar, Any
+from typing import Any, ClassVar
 
 import anyio
 from msgspec.structs import replace
@@ -61,7 +61,7 @@ def policy_of(role: Role, tree: Policy) -> Policy:
 
 
 class Gate:
-    KEPT: ClassVar[tuple[str, ...]] = ("policy", "is_attended", "_grants", "_asked")  # see `parking`
+    PARKED: ClassVar[tuple[str, ...]] = ("policy", "is_attended", "_grants", "_asked")
 
     def __init__(
         self,

@@ -42,6 +42,8 @@ class Assignment(Struct, frozen=True, kw_only=True):
     grants: tuple[str, ...] = ()  # the rules that a person has approved for the tree
     grace: float = 0  # between TERM and KILL for its commands
     heartbeat: float = 0  # the interval in seconds
+    park_after: float | None = None  # seconds of waiting after which it may send `Park`
+    parked_state: bytes = b""  # from the `Park` of its last process
 
     @property
     def answers_user(self) -> bool:
@@ -150,6 +152,13 @@ class Turn(Struct, frozen=True):
 
 class ReportExit(Tagged):
     """-> None. Sent by a worker that the Hall did not start, since no launcher reports its exit."""
+
+
+class Park(Tagged):
+    """-> whether the worker must now exit. Another is started, with `state`, when one of its waits ends."""
+
+    waits: int  # its open requests
+    state: bytes
 
 
 class ListRaiders(Tagged):
@@ -327,6 +336,7 @@ WorkerMessage = (
     | ReportOutcome
     | ListChildren
     | ReportExit
+    | Park
     | ListRaiders
     | CallHallTool
 ) | (AskUser | ListMcpTools | CallMcpServer | ListClaimedTasks | UpdateWorktree | AwaitTurn)

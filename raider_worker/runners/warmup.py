@@ -94,6 +94,7 @@ def _reply(request: wire.WorkerMessage) -> object:
                 environment=list(os.environb.items()),
                 grace=0,
                 heartbeat=60,
+                park_after=60,
             )
         case wire.FetchMail() if request.answer is None:
             return [Mail("task", "task", "text")]

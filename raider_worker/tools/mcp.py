@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta, Struct, structs
 
@@ -44,7 +44,7 @@ class ReadResource(Struct):
 
 @dataclass
 class McpServers:
-    KEPT: ClassVar[tuple[str, ...]] = ("_listed", "_has_listed")  # see `parking`
+    PARKED: ClassVar[tuple[str, ...]] = ("_listed", "_has_listed")
 
     link: Link
     gate: Gate

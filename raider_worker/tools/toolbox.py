@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import ClassVar, Any
+from typing import Any, ClassVar
 
 from briefing import nearest
 from raider_worker.protocol.conversation import Message, well_formed
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class Toolbox:
-    KEPT: ClassVar[tuple[str, ...]] = ("effort",)  # see `parking`
+    PARKED: ClassVar[tuple[str, ...]] = ("effort",)
 
     def __init__(self, tools: Iterable[Tool]) -> None:
         self._tools = {tool.name: tool for tool in tools}

@@ -32,6 +32,8 @@ class Round:
     def run(self):
         self.server.script = self.answer
         self.server.requests.clear()
+        self.HALL_FILE += f"park_after: {self.provider_random.choice([0, 0.05, 30])}\n"
+        self.world.write(".raider-hall.yml", self.HALL_FILE)
         self.start()
         self.disrupt()
         document = self.finish()

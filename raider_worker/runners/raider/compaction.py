@@ -4,8 +4,8 @@ Pinned messages are kept verbatim and the newest steps stay whole, so no call is
 compaction is one journal record, so a resumed run sees the same history.
 """
 
-from typing import ClassVar
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 from raider_worker.plugins.pipeline import Pipeline
 from raider_worker.protocol import stream
@@ -56,7 +56,7 @@ def context_size(limits: Limits, window: int) -> int:
 
 
 class Compactor:
-    KEPT: ClassVar[tuple[str, ...]] = ("_failed_at",)  # see `parking`
+    PARKED: ClassVar[tuple[str, ...]] = ("_failed_at",)
 
     def __init__(
         self, link: MeteredLink, journal: Journal, role: Role, limits: Limits, plugins: Pipeline

@@ -4,12 +4,12 @@ These differ between agents and runs, so they stay out of the system prompt, whi
 Each note is journaled, and repeated only when it has changed.
 """
 
-from typing import ClassVar
 import os
 import re
 import time
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from raider_worker.permissions.gate import Gate
 from raider_worker.permissions.paths import find_repository
@@ -58,7 +58,7 @@ _UNATTENDED = "Nobody is there to approve a call or answer a question: a call th
 
 
 class EnvironmentNotes:
-    KEPT: ClassVar[tuple[str, ...]] = ("_environment", "_cache_key")  # see `parking`
+    PARKED: ClassVar[tuple[str, ...]] = ("_environment", "_cache_key")
 
     def __init__(
         self,

@@ -1,9 +1,9 @@
 """Adds mail to the conversation, exactly once."""
 
-from typing import ClassVar
 from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass
 from itertools import groupby
+from typing import ClassVar
 
 from msgspec.structs import replace
 
@@ -26,7 +26,7 @@ _PROMPT_ERRORS = ("hook_blocked", "run_setup", "mcp_prompt")  # these concern on
 
 @dataclass
 class Inbox:
-    KEPT: ClassVar[tuple[str, ...]] = ("refused", "_is_first")  # see `parking`
+    PARKED: ClassVar[tuple[str, ...]] = ("refused", "_is_first")
 
     journal: Journal
     role: Role

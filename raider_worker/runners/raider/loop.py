@@ -40,7 +40,7 @@ _MIN_THINKING = 100  # tokens
 
 @dataclass
 class Progress:
-    KEPT: ClassVar[tuple[str, ...]] = ("steps", "bad_steps", "is_warned", "fetched", "model", "step", "bad")
+    PARKED: ClassVar[tuple[str, ...]] = ("steps", "bad_steps", "is_warned", "fetched", "model", "step", "bad")
 
     max_steps: int
     steps: int = 0

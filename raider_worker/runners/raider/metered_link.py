@@ -1,6 +1,7 @@
 """Wraps a `Link` for one run: adds the effort to its model calls, and counts what they use."""
 
 from typing import ClassVar
+
 from msgspec.structs import asdict, replace
 
 from raider_worker.protocol import stream
@@ -12,7 +13,14 @@ from raider_worker.transport.link import Link
 
 
 class MeteredLink:
-    KEPT: ClassVar[tuple[str, ...]] = ("_effort", "_usage", "_cost", "_models", "_calls", "tool_calls")  # see `parking`
+    PARKED: ClassVar[tuple[str, ...]] = (
+        "_effort",
+        "_usage",
+        "_cost",
+        "_models",
+        "_calls",
+        "tool_calls",
+    )  # see `parking`
 
     def __init__(self, link: Link, effort: str | None) -> None:
         self._link = link

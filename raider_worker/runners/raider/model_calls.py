@@ -1,8 +1,8 @@
 """Makes one model call: applies plugins, compacts when needed, and journals the response."""
 
-from typing import ClassVar
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from msgspec.structs import replace
 
@@ -26,7 +26,7 @@ Notes = dict[int, list[Message]]  # keyed by the number of assistant messages be
 
 @dataclass
 class ModelCaller:
-    KEPT: ClassVar[tuple[str, ...]] = ("_has_repaired",)  # see `parking`
+    PARKED: ClassVar[tuple[str, ...]] = ("_has_repaired",)
 
     link: MeteredLink
     journal: Journal

@@ -1,6 +1,6 @@
 """Lets an agent that only waits for the Hall give up its process, and takes it up again in the next one.
 
-The journal holds the conversation. What else must last is named in the `KEPT` of each part of the run, and
+The journal holds the conversation. What else must last is named in the `PARKED` of each part of the run, and
 the Hall keeps that as bytes that only this agent's workers read. The new process makes the same requests
 again, and the Hall joins them to the waits that are still open; see `hall.server.parking`.
 """
@@ -33,7 +33,7 @@ _RETRY_SECONDS = 1  # at least, when it could not go
 
 
 class Part(Protocol):
-    KEPT: ClassVar[tuple[str, ...]]
+    PARKED: ClassVar[tuple[str, ...]]
 
 
 def may_park(job: wire.Assignment) -> bool:
@@ -77,7 +77,7 @@ def _may_last(request: wire.WorkerMessage) -> bool:
 
 
 class ParkingRun(Run):
-    KEPT: ClassVar[tuple[str, ...]] = ("_began", "_length")
+    PARKED: ClassVar[tuple[str, ...]] = ("_began", "_length")
 
     def __init__(
         self, root: Path, job: wire.Assignment, channel: Channel, before_command: Callable[[], None]
@@ -124,7 +124,9 @@ class ParkingRun(Run):
 
     def _restore(self, *parts: Part, register: bool = True) -> None:
         self._parts += parts * register
-        for part in parts if self._kept else ():
+        if self._kept is None:
+            return
+        for part in parts:
             for name, value in self._kept[type(part).__name__].items():
                 if isinstance(value, dict):  # in place, since other parts may share it
                     getattr(part, name).update(value)
@@ -142,7 +144,7 @@ class ParkingRun(Run):
             return
         self._length = len(self._calls.journal.history.messages)
         parts: list[Part] = [*self._parts, *self._hooks.parts]
-        state = {type(part).__name__: {name: getattr(part, name) for name in part.KEPT} for part in parts}
+        state = {type(part).__name__: {name: getattr(part, name) for name in part.PARKED} for part in parts}
         if await self._channel.request(wire.Park(len(waits), pickle.dumps(state)), bool):
             if self._shell.temp:
                 self._shell.temp.close()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import ClassVar, Any
+from typing import Any, ClassVar
 
 import anyio
 
@@ -38,7 +38,7 @@ class _Begun:
 
 @dataclass
 class ToolCallRunner:
-    KEPT: ClassVar[tuple[str, ...]] = ("_begun",)  # see `parking`
+    PARKED: ClassVar[tuple[str, ...]] = ("_begun",)
 
     toolbox: Toolbox
     journal: Journal

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import ClassVar, Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 import anyio
 from msgspec import Meta, Struct
@@ -107,7 +107,7 @@ class Shell:
     `worktree` holds `root`. With `read_only`, sandboxed commands cannot write the checkout.
     """
 
-    KEPT: ClassVar[tuple[str, ...]] = ("variables", "_has_run")  # see `parking`
+    PARKED: ClassVar[tuple[str, ...]] = ("variables", "_has_run")
 
     def __init__(
         self,

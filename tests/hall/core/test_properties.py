@@ -211,6 +211,15 @@ class RandomHall(RuleBasedStateMachine):
                 self.sim.sent.append(("user", lead.id, task.id))
         self.work()
 
+    @rule(number=picks)
+    def park(self, number):
+        """It changes nothing but the pid, so every invariant must hold as if the process were there."""
+        if (agent := self.sim.agent(pick(self.sim.ids, number))).pid and agent.state == "waiting":
+            waits = {wait: {**keys} for wait, keys in agent.waits.items() if keys}
+            self.sim.apply(events.WorkerParked(agent))
+            assert (agent.pid, agent.has_process, agent.state) == (None, True, "waiting")
+            assert {wait: keys for wait, keys in agent.waits.items() if keys} == waits
+
     @rule(number=picks, twice=st.booleans())
     def send(self, number, twice):
         sim, to = self.sim, pick(self.sim.ids, number)
