@@ -39,7 +39,8 @@ MODULES = (
     *("hall.gateway.engines.streaming", "hall.server.assembly", "hall.server.main"),
     *(f"hall.git.jobs.{name}" for name in ("checking", "closing", "goals", "merging", "opening")),
     *("hall.git.diffs.overlap_scanner", "hall.git.commits.accepting", "hall.publishing.jobs"),
-    *("hall.services.schedules", "hall.services.telegram.bots"),
+    *("hall.services.schedules", "hall.services.telegram.bots", "hall.services.forge.service"),
+    *("hall.forges.gitlab", "hall.git.commits.reverting", "hall.mcp.pool"),
     *("raider_worker.runners.acp.run", "raider_worker.runners.workflow.run"),
 )
 LANGUAGE = {"LANG": "C.UTF-8"}
