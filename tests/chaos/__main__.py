@@ -9,6 +9,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from raider_worker.system.portability import PORTABLE
 from tests.chaos.builders import Builders
 from tests.chaos.delivery import MODES, Delivery, connect
 from tests.chaos.disk import disk_for, enter_namespace
@@ -18,6 +19,7 @@ from tests.chaos.queue import Queue
 from tests.chaos.round import Round
 from tests.chaos.verdict import Reporters
 from tests.chaos.workflow import Workflow
+from tests.support import preloaded
 from tests.support.forges.gitlab import FakeGitLab
 from tests.support.git import make_repository
 from tests.support.model import ModelServer
@@ -44,6 +46,8 @@ def main():
     if arguments.jobs == 1:
         tallies = [play_rounds(arguments)]
     else:
+        if arguments.fork and not PORTABLE:
+            preloaded.connect()  # one interpreter serves all the jobs
         with ProcessPoolExecutor(arguments.jobs, FORKING) as pool:
             tallies = list(pool.map(play_rounds, [arguments] * arguments.jobs))
     tally = sum(tallies, Counter())

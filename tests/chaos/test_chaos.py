@@ -18,7 +18,8 @@ from tests.support.outage import probe_faults
 
 
 def test_a_few_rounds_of_chaos_pass(world):
-    command = [sys.executable, "-m", "tests.chaos", "--seed", "1", "--first", "2", "--rounds", "2", "--fork"]
+    command = [sys.executable, "-m", "tests.chaos", "--seed", "1", "--first", "2", "--rounds", "2"]
+    command += ["--fork", "--jobs", "2"]
     result = subprocess.run(
         command, cwd=Path(__file__).parents[2], env=world.env, capture_output=True, text=True
     )

@@ -79,7 +79,7 @@ class Forked(subprocess.Popen):
         self._news, theirs = os.pipe()
         self._reading = threading.Lock()
         request = pickle.dumps((list(map(str, command)), env, os.path.abspath(cwd)))
-        server = _connect()
+        server = connect()
         socket.send_fds(server, [request], [pipes[0], pipes[3], pipes[5], theirs, server.fileno()])
         os.close(theirs)
         self._close_pipe_fds(*pipes)
@@ -101,7 +101,7 @@ class Forked(subprocess.Popen):
         os.close(self._news)
 
 
-def _connect():
+def connect():
     global _server
     with _starting:
         if _server is None:
@@ -218,8 +218,9 @@ def _adopts_orphans():
 def _fork_starter(command):
     """Returns a command: in the Hall its own, and in each of the starter's forks a child's."""
     Adopted.starter, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    if os.fork():
+    if starter := os.fork():
         requests.close()
+        _spare(starter)
         children = import_module("raider_worker.system.processes.children")
         children.subprocess = SimpleNamespace(**{**vars(subprocess), "Popen": Adopted})
         return command
@@ -240,6 +241,13 @@ def _fork_starter(command):
             requests.send(os.read(news, 16) or b"dead")
             os.close(news)
     os._exit(0)
+
+
+def _spare(starter):
+    """Or the Hall would take it for an orphan when one of its children is killed."""
+    survivors = import_module("hall.children.survivors")
+    end = survivors.end_descendants
+    survivors.end_descendants = lambda grace, spare: end(grace, {*spare, starter})
 
 
 def _become_child(command, env, cwd, umask, limits, numbers, files, news):
