@@ -1,9 +1,9 @@
 """Walks a folder, skipping what git ignores."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -30,6 +30,9 @@ class IgnoreRule(NamedTuple):
     anchored: bool  # matches the path from the ignore file's folder, and not just the name
     folders_only: bool
     pattern: Pattern
+    is_quick: (
+        bool  # it has too few stars to run away, so it needs no time limit, which triples a match's cost
+    )
 
 
 # Each folder, with its final slash, and its rules; deepest first.
@@ -81,7 +84,11 @@ class Walk:
                     raise
                 continue  # unreadable, gone, or its path is too long
             files = [entry.path for entry in entries if entry.is_file(follow_symlinks=False)]
-            rest = [entry for entry in entries if not entry.is_file(follow_symlinks=False)]
+            rest = (
+                [e for e in entries if not e.is_file(follow_symlinks=False)]
+                if len(files) < len(entries)
+                else []
+            )
             special = [entry.path for entry in rest if not _is_folder(entry)]
             if layers:
                 self._under_rules.append(Folder(path, files + special, layers))
@@ -91,18 +98,32 @@ class Walk:
             yield Folder(path, sorted(files if regular_files else files + special), layers)
 
     def shows(self, folder: Folder, file: str) -> bool:
-        self._clock.check()
         return not (self._is_ignored(file, False, folder.layers) or self._is_closed(file))
 
     def relative(self, path: str) -> str:
         return path[self._start_size :]
 
     def note_on_ignored(self) -> str:
-        files = ((file, folder.layers) for folder in self._under_rules for file in folder.files)
+        folders = filter(self._may_ignore_files, self._under_rules)
+        files = ((file, folder.layers) for folder in folders for file in folder.files)
         count = self._ignored + sum(
             self._is_ignored(file, False, layers) and not self._is_closed(file) for file, layers in files
         )
         return f" Left out by .gitignore: {count} files or folders." if count else ""
+
+    def _may_ignore_files(self, folder: Folder) -> bool:
+        """Most folders have no ignored file, which this shows far faster than a check of each."""
+        self._clock.check()
+        for top, rules in folder.layers:
+            for rule in rules:
+                if rule.ignores and not rule.folders_only:
+                    cut = len(top if rule.anchored else os.path.join(folder.path, ""))
+                    if any(map(self._matcher(rule), [file[cut:] for file in folder.files])):
+                        return True
+        return False
+
+    def _matcher(self, rule: IgnoreRule) -> Callable[[str], object]:
+        return rule.pattern.match if rule.is_quick else partial(self._clock.finds, rule.pattern)
 
     def _scan(self, folder: str, layers: Layers) -> tuple[list[os.DirEntry[str]], Layers]:
         self._clock.check()
@@ -114,7 +135,6 @@ class Walk:
         return entries, _with_rules_of(folder, layers) if has_rules else layers
 
     def _keeps(self, path: str, is_folder: bool, layers: Layers) -> bool:
-        self._clock.check()
         if self._is_closed(path):
             return False
         is_ignored = self._is_ignored(path, is_folder, layers)
@@ -136,11 +156,12 @@ class Walk:
         return layers
 
     def _is_ignored(self, path: str, is_folder: bool, layers: Layers) -> bool:
+        self._clock.check()
         name = path.rpartition("/")[2]
         for folder, rules in layers:
             for rule in rules:
                 subject = path[len(folder) :] if rule.anchored else name
-                if (is_folder or not rule.folders_only) and self._clock.finds(rule.pattern, subject):
+                if (is_folder or not rule.folders_only) and self._matcher(rule)(subject):
                     return rule.ignores
         return False
 
@@ -192,7 +213,9 @@ def _parse(text: str) -> tuple[IgnoreRule, ...]:
             # To git, `a/**` is what is inside a, and not a itself.
             kind.append((f"{glob}/*" if glob.endswith("/**") else glob).removeprefix("/"))
         rules += [
-            IgnoreRule(not negated, *kind, compile_globs(globs, braces=False))
+            IgnoreRule(
+                not negated, *kind, compile_globs(globs, braces=False), all(g.count("*") < 2 for g in globs)
+            )
             for kind, globs in kinds.items()
         ]
     return tuple(rules)
