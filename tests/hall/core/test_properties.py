@@ -211,10 +211,9 @@ class RandomHall(RuleBasedStateMachine):
                 self.sim.sent.append(("user", lead.id, task.id))
         self.work()
 
-    @rule(number=picks)
-    def park(self, number):
+    def park(self, agent):
         """It changes nothing but the pid, so every invariant must hold as if the process were there."""
-        if (agent := self.sim.agent(pick(self.sim.ids, number))).pid and agent.state == "waiting":
+        if agent.pid and agent.state == "waiting":
             waits = {wait: {**keys} for wait, keys in agent.waits.items() if keys}
             self.sim.apply(events.WorkerParked(agent))
             assert (agent.pid, agent.has_process, agent.state) == (None, True, "waiting")
@@ -224,6 +223,7 @@ class RandomHall(RuleBasedStateMachine):
     def send(self, number, twice):
         sim, to = self.sim, pick(self.sim.ids, number)
         mail = Mail(sim.new_id("m"), "user", "hello")
+        self.park(sim.agent(to))
         with sim.restarting(sim.agent(to)) if sim.agent(to).delivery else suppress(events.RefusedError):
             sim.apply(events.ResumeRequested(sim.agent(to), mail))
             sim.sent.append(("user", to, mail.id))
