@@ -67,6 +67,7 @@ def _measure(site, files):
     site.check_agents(completed=BRANCHES + 1)
     assert {*map(int, checks.read_text().split())} >= {*range(1, BRANCHES + 1)}, "a merge was not checked"
     assert len([*site.root.glob("src/new_*")]) == BRANCHES, site.output()
+    eventually(lambda: not any(site.root.glob(".raider-hall/merges/*")), "the removal of the kept files")
     return plain, opening, merging
 
 
