@@ -38,7 +38,7 @@ def test_a_tree_on_two_nodes_outlives_one_and_the_workers_that_it_leaves_behind_
     with closing(Cluster(world)) as cluster:
         cluster.start("head", "--num-gpus=0")
         cluster.start("other", "--num-gpus=1")
-        times = "heartbeat_timeout: 5\ncancel_grace: 600\n"
+        times = "heartbeat_timeout: 5\ncancel_grace: 600\npark_after: 600\n"
         world.write(".raider-hall.yml", f"launcher: ray\nray: {{address: '{cluster.address}'}}\n{times}")
         world.trust()
         hall = start_daemon(world)
