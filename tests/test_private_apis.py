@@ -1,4 +1,4 @@
-"""We use private parts of four libraries, so they are pinned to the versions that were checked.
+"""We use private parts of five libraries, so they are pinned to the versions that were checked.
 
 To upgrade one, read its changes to the part named in CHECKED, change the version here and in pyproject.toml,
 and run the test named beside it.
@@ -12,8 +12,11 @@ import pytest
 from hall.surfaces.top.app import Top
 
 CHECKED = {
-    "anthropic": "2.25.0",  # its module layout and `_custom_headers`: gateway/engines/test_connect.py
+    # Its module layout and `_custom_headers`: gateway/engines/test_connect.py. That its streams read from
+    # `aiter_bytes`: gateway/engines/test_pacing.py
+    "anthropic": "2.25.0",
     "openai": "3.76.1",  # the same
+    "httpcore2": "2.18.4",  # a connection's `read`, which we replace: gateway/engines/test_pacing.py
     "textual": "8.2.8",  # `App._fatal_error`: below
     "typer": "0.30.1",  # `core.build_runtime_param`: hall/test_slim.py
 }

@@ -77,6 +77,7 @@ class WatchEvents(Tagged):
     after: Annotated[int, Meta(ge=0, le=2**62)]
     lead: str | None = None
     agent: str | None = None  # also reply when this agent ends
+    shown: str | None = None  # the agent whose text is on screen, and must not lag; else `agent` or `lead`
 
 
 class EventBatch(Struct, frozen=True):

@@ -31,6 +31,7 @@ class EventWatchers:
         # By lead, then at most one of each kind for a peer.
         self._watchers: defaultdict[str | None, dict[tuple[bytes, bool], _Watcher]] = defaultdict(dict)
         self._expected: set[bytes] = set()  # followers that have yet to request their next page
+        self._followed: dict[bytes, str] = {}  # by peer
 
     def expect(self, peer: bytes) -> None:
         self._expected.add(peer)
@@ -47,8 +48,9 @@ class EventWatchers:
             raise RaiderError(f"no agent has the id {watch.lead}")
         if (agent := self._manager.core.live.get(watch.agent or "")) and agent.lead_id != watch.lead:
             raise RaiderError(f"the lead of {agent.id} is {agent.lead_id}")
-        if followed := watch.agent or watch.lead:
-            self._manager.core.followed.add(followed)
+        followed = watch.shown or watch.agent or watch.lead
+        if followed and followed != self._followed.get(request.peer):
+            self._set_followed(self._followed | {request.peer: followed})
         self._add(_Watcher(request, watch.lead, watch.agent, watch.after))
 
     def add_end(self, request: Request, lead: str, agent: str) -> None:
@@ -61,14 +63,18 @@ class EventWatchers:
 
     def drop_disconnected(self) -> None:
         self._expected = set(filter(self._router.is_connected, self._expected))
-        core = self._manager.core
-        core.followed &= core.live.keys()
+        self._set_followed(
+            {peer: agent for peer, agent in self._followed.items() if self._router.is_connected(peer)}
+        )
         for lead, watchers in list(self._watchers.items()):
             self._watchers[lead] = {
                 key: watcher for key, watcher in watchers.items() if self._router.is_connected(key[0])
             }
             if not self._watchers[lead]:
                 del self._watchers[lead]
+
+    def _set_followed(self, followed: dict[bytes, str]) -> None:
+        self._followed, self._manager.core.followed = followed, set(followed.values())
 
     def _add(self, watcher: _Watcher) -> None:
         ended = watcher.agent is not None and watcher.agent not in self._manager.core.live

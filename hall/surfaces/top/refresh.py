@@ -8,7 +8,7 @@ from pathlib import Path
 import anyio
 
 from hall.client.client import Client, open_client
-from hall.protocol.requests import Status
+from hall.protocol.requests import EventBatch, Status, WatchEvents
 from hall.surfaces.top.reader import SnapshotReader
 from hall.surfaces.top.view_state import Snapshot
 from raider_worker.protocol.errors import RaiderError
@@ -54,7 +54,7 @@ class Refresher:
             if self.status.pid != snapshot.hall or time.monotonic() - self._asked >= _QUIET_SECONDS:
                 self.status, self._asked = await client.status(), time.monotonic()
             if not snapshot.problem:
-                await client.next_events(snapshot.seq)
+                await client.ask(WatchEvents(snapshot.seq, shown=self._selected), EventBatch)
                 return
         await anyio.sleep_forever()
 

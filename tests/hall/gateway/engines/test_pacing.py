@@ -13,7 +13,7 @@ from hall.gateway.engines import pacing
 from hall.gateway.engines.connect import connect
 from hall.gateway.engines.deltas import DeltaFilter
 from raider_worker.protocol.model import EngineError
-from tests.hall.gateway.engines.calling import Caller
+from tests.hall.gateway.engines.calling import APIS, Caller, calling
 from tests.support.proxy import Proxy
 
 WORDS = [f"wörd{number} " for number in range(100)]
@@ -136,3 +136,11 @@ def test_an_event_goes_whole_to_the_sdk_or_to_the_dialect_wherever_a_read_ends()
         assert taken in (["a", "c"], ["a"], ["c"])
         again = (each if isinstance(each, bytes) else delta(taken.pop(0)) for each in seen)
         assert b"".join(again) == wire
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_each_sdk_reads_through_the_filter(api, monkeypatch):
+    fed, feed = [], DeltaFilter.feed
+    monkeypatch.setattr(DeltaFilter, "feed", lambda self, data: fed.append(data) or feed(self, data))
+    async with calling(api) as caller:
+        assert (await caller.ask()).message.content == "done" and fed
