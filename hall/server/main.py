@@ -35,6 +35,7 @@ def serve(root: Path, daemon: Caller | None = None) -> None:
     mark = mark_of(root)
     end_marked(mark)
     launcher = ForkLauncher(root, Supervisors(mark, root))  # first, so that it loads while the Hall does
+    _reuse_large_blocks()
     code = 1
     try:
         anyio.run(_serve, root, info, launcher, daemon)
@@ -46,6 +47,11 @@ def serve(root: Path, daemon: Caller | None = None) -> None:
     launcher.close()
     end_descendants()
     os._exit(code)  # unloading the SDKs would keep the lock for another half second
+
+
+def _reuse_large_blocks() -> None:
+    """glibc maps new pages for a block larger than any freed so far, as each next model request would be."""
+    bytes(8 * 2**20)
 
 
 async def _serve(root: Path, info: HallInfo, launcher: ForkLauncher, daemon: Caller | None) -> None:

@@ -19,13 +19,19 @@ def gateway(model, options):
         now = _cpu_per_call(site, options.readers)
     with Site(model, options.baseline) as site:
         before = _cpu_per_call(site, options.readers)
+    with Site(model) as site:
+        short = _cpu_per_call(site, options.readers, notes="x\n")
     yield (
         f"the Hall's CPU for a call of {now['size'] / 1000:.0f} kB on average: {now['cpu'] * 1000:.2f} ms, "
         f"against {before['cpu'] * 1000:.2f} ms released: {now['cpu'] / before['cpu']:.2f} x (target 0.33 x)"
     )
+    yield (
+        f"for a call of {short['size'] / 1000:.0f} kB: {short['cpu'] * 1000:.2f} ms, "
+        f"so the history adds {now['cpu'] / short['cpu'] - 1:.0%}"
+    )
 
 
-def _cpu_per_call(site, readers, steps=200):
+def _cpu_per_call(site, readers, notes=NOTES, steps=200):
     sizes = []
 
     async def script(asked):
@@ -35,13 +41,14 @@ def _cpu_per_call(site, readers, steps=200):
         return _read_notes(asked, steps - 1)
 
     hall = site.start_hall()
-    site.write("notes", NOTES)
+    site.write("notes", notes)
     fan_out(site, team_of(1), 1)  # loads the SDK
     site.model.script, before = script, cpu_seconds(hall)
     site.hall("run", "LEAD", "-o", f"max_concurrent_agents={readers}")
     spent = cpu_seconds(hall) - before
     site.check_agents(completed=3 + readers)
-    assert len(sizes) == readers * steps and mean(sizes) > 400_000, "the reads failed, or it was compacted"
+    assert len(sizes) == readers * steps
+    assert max(sizes) > steps * len(notes), "the reads failed, or it was compacted"
     return {"cpu": spent / len(sizes), "size": mean(sizes)}
 
 

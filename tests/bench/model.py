@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+_tasks = set()  # the loop holds them only weakly
 _STEP = b'{"role":"assistant"'  # it cannot be part of a JSON string
 
 
@@ -39,7 +40,7 @@ class Model:
         self._loop = asyncio.new_event_loop()
         self._due = []  # a heap of the streams, by the time of their next piece
         self._ticker = None
-        starting = asyncio.start_server(self._serve, "127.0.0.1", backlog=4096, limit=2**26)
+        starting = self._loop.create_server(lambda: _Connection(self._answer), "127.0.0.1", backlog=4096)
         server = self._loop.run_until_complete(starting)
         self.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -47,20 +48,11 @@ class Model:
     def release(self, gate):
         self._loop.call_soon_threadsafe(gate.set)
 
-    async def _serve(self, reader, writer):
-        try:
-            while True:
-                head = (await reader.readuntil(b"\r\n\r\n")).lower()
-                size = int(head.partition(b"content-length:")[2].partition(b"\r")[0] or 0)
-                await self._answer(head.split()[1].partition(b"?")[0], await reader.readexactly(size), writer)
-        except (asyncio.IncompleteReadError, ConnectionError):
-            writer.close()
-
-    async def _answer(self, path, body, writer):
+    async def _answer(self, path, data, body, writer):
         if not path.endswith((b"/messages", b"/completions")):
             writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
             return
-        answer = await self.script(_read(body))
+        answer = await self.script(_read(data, body))
         calls = [(f"call_{next(self._numbers)}", name, _json(arguments)) for name, arguments in answer.calls]
         opening, piece, closing = (_messages if path.endswith(b"/messages") else _chat)(answer.text, calls)
         head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n"
@@ -70,7 +62,7 @@ class Model:
             return
         # As providers do it: each event is an HTTP chunk, and a write of its own.
         writer.write(head + b"transfer-encoding: chunked\r\n\r\n" + _chunk(opening))
-        stream = _Stream(writer.transport, _chunk(piece), answer.repeat, answer.pause, asyncio.Event())
+        stream = _Stream(writer, _chunk(piece), answer.repeat, answer.pause, asyncio.Event())
         heapq.heappush(self._due, (time.monotonic(), next(self._numbers), stream))
         if self._ticker is None:
             self._send_due()
@@ -90,6 +82,33 @@ class Model:
                 heapq.heappop(due)
                 stream.ended.set()
         self._ticker = self._loop.call_later(0.001, self._send_due) if due else None
+
+
+class _Connection(asyncio.BufferedProtocol):
+    """Reads each request into the same buffer, since copying a long one would cost more than a step."""
+
+    def __init__(self, answer):
+        self._answer, self._buffer, self._filled = answer, bytearray(2**16), 0
+
+    def connection_made(self, transport):
+        self._transport = transport
+
+    def get_buffer(self, _):
+        if self._filled == len(self._buffer):
+            self._buffer = self._buffer * 2
+        return memoryview(self._buffer)[self._filled :]
+
+    def buffer_updated(self, count):
+        self._filled += count
+        if (start := self._buffer.find(b"\r\n\r\n", 0, self._filled) + 4) < 4:
+            return
+        head = self._buffer[:start].lower()
+        end = start + int(head.partition(b"content-length:")[2].partition(b"\r")[0] or 0)
+        if self._filled >= end:  # the client sends no more until it has the answer
+            path, self._filled = head.split()[1].partition(b"?")[0], 0
+            answer = self._answer(path, self._buffer, range(start, end), self._transport)
+            _tasks.add(task := asyncio.create_task(answer))
+            task.add_done_callback(_tasks.discard)
 
 
 @dataclass(slots=True)
@@ -115,15 +134,16 @@ class _Body(msgspec.Struct):
     tools: list[msgspec.Raw] = []
 
 
-def _read(data):
+def _read(data, span):
     """The steps before the last are counted and cut out, since parsing them would cost more than a step."""
-    at, start, end = time.monotonic(), max(data.find(_STEP), 0), max(data.rfind(_STEP), 0)
-    body = msgspec.json.decode(data[:start] + data[end:], type=_Body)
+    at = time.monotonic()
+    start, end = (max(find(_STEP, span.start, span.stop), span.start) for find in (data.find, data.rfind))
+    body = msgspec.json.decode(data[span.start : start] + data[end : span.stop], type=_Body)
     messages = [message for message in body.messages if message.role in ("user", "assistant", "tool")]
     turns = [place for place, message in enumerate(messages) if message.role == "assistant"]
     last = b"".join(bytes(message.content) for message in messages[turns[-1] + 1 if turns else 0 :])
     steps = data.count(_STEP, start, end) + len(turns)
-    return Asked(bytes(messages[0].content).decode(), steps, last.decode(), len(data), at, bool(body.tools))
+    return Asked(bytes(messages[0].content).decode(), steps, last.decode(), len(span), at, bool(body.tools))
 
 
 def _json(value):
