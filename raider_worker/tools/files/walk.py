@@ -30,9 +30,7 @@ class IgnoreRule(NamedTuple):
     anchored: bool  # matches the path from the ignore file's folder, and not just the name
     folders_only: bool
     pattern: Pattern
-    is_quick: (
-        bool  # it has too few stars to run away, so it needs no time limit, which triples a match's cost
-    )
+    is_quick: bool  # it has too few stars to run away, so it needs no time limit, which is costly
 
 
 # Each folder, with its final slash, and its rules; deepest first.
@@ -209,16 +207,19 @@ def _parse(text: str) -> tuple[IgnoreRule, ...]:
         kinds: dict[tuple[bool, bool], list[str]] = {}
         for line in run:
             glob = line.removeprefix("!").removesuffix("/")
+            glob = regex.sub(r"^\*\*/(?=[^/*]+$)", "", glob)  # a bare name matches at any depth, and faster
             kind = kinds.setdefault(("/" in glob, line.endswith("/")), [])
             # To git, `a/**` is what is inside a, and not a itself.
             kind.append((f"{glob}/*" if glob.endswith("/**") else glob).removeprefix("/"))
         rules += [
-            IgnoreRule(
-                not negated, *kind, compile_globs(globs, braces=False), all(g.count("*") < 2 for g in globs)
-            )
+            IgnoreRule(not negated, *kind, compile_globs(globs, braces=False), all(map(_is_quick, globs)))
             for kind, globs in kinds.items()
         ]
     return tuple(rules)
+
+
+def _is_quick(glob: str) -> bool:
+    return glob.replace("**", "*", 1).count("*") < 2
 
 
 def _is_rule(line: str) -> bool:
