@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, OrderedDict
+from collections.abc import Callable
 
 from hall.core.agent_states import BREAKABLE, LIVE, TRANSITIONS, State
 from hall.core.events import Effect, PublishEvent, ReplyToWorker, SaveRecord
@@ -24,6 +25,8 @@ class HallState:
         self.merges: dict[str, Merge] = {}  # by author
         self.merge_queue: OrderedDict[str, Merge] = OrderedDict()
         self.current_merge: Merge | None = None
+        # By tree: a value that is equal for trees whose commands get the same environment.
+        self.environment_of: Callable[[str], object] = lambda tree_id: tree_id
         self.checks_due: OrderedDict[str, Agent] = OrderedDict()  # by tree: the lead whose target is next
         self.checking: Agent | None = None  # the lead whose target is being checked
         self.goal_checks: OrderedDict[tuple[str, str], GoalCheck] = OrderedDict()  # by waiter and key

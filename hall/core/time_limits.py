@@ -50,10 +50,16 @@ def stop_overdue(hall: HallState) -> None:
 def _update_clock(hall: HallState, tree: Tree) -> None:
     if (timeout := tree.settings.limits.timeout) is None:
         return
-    is_working = bool(tree.running or (hall.current_merge and hall.current_merge.author.tree is tree))
+    is_working = bool(tree.running) or _is_merging(hall, tree)
     tree.worked, tree.working_since = tree.seconds_worked(hall.now), hall.now if is_working else None
     hall.touch_tree(tree)
     # A pause only delays the deadline, so the earlier entry is enough.
     if is_working and (deadline := hall.now + timeout - tree.worked) < tree.deadline - _EPSILON:
         tree.deadline = deadline
         heapq.heappush(hall.deadlines, (deadline, tree.id))
+
+
+def _is_merging(hall: HallState, tree: Tree) -> bool:
+    """A check that is shared counts as a wait, because another tree's branch can make it fail or hang."""
+    first = hall.current_merge
+    return first is not None and all(each.author.tree is tree for each in (first, *first.behind))

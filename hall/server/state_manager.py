@@ -62,6 +62,7 @@ class StateManager:
         self.core.day = self.store.last_day(time.time())
         self.session_store = SessionStore(root)
         self.credentials: dict[str, Credentials] = {}  # of the live trees, and in memory only
+        self.core.environment_of = self._environment_of
         self.carry_out: Callable[[events.Action], None] = lambda _: None
         self.on_flush: Callable[[set[str]], None] = lambda _: None
         self.records_for: Callable[[Agent, stream.StreamEvent], Iterable[Record]] = lambda *_: ()
@@ -182,6 +183,12 @@ class StateManager:
         finally:
             if tree_id not in self.core.trees:
                 self.credentials.pop(tree_id, None)
+
+    def _environment_of(self, tree_id: str) -> object:
+        """What a git job takes from the tree's credentials, including the secrets that it redacts."""
+        if (credentials := self.credentials.get(tree_id)) is None:
+            return tree_id
+        return dict(credentials.environment), credentials.umask, set(credentials.fingerprints)
 
     def _hold_back(self, actions: list[events.Action], problem: str) -> list[events.Action]:
         """Holds the actions that need the store, and returns the rest."""

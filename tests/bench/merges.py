@@ -1,5 +1,6 @@
 """How long 20 independent branches take to merge, in units of the check's own time."""
 
+import asyncio
 import shlex
 import time
 
@@ -12,7 +13,7 @@ BRANCHES = 20
 
 def add_options(parser):
     parser.add_argument(
-        "--check-seconds", type=float, default=10, help="for the rows `merges` and `bad_merge`"
+        "--check-seconds", type=float, default=10, help="for `merges`, `bad_merge` and `deliveries`"
     )
     parser.add_argument(
         "--bad", type=int, default=4, metavar="N", help="the bad branch's place, from 1 to 20"
@@ -30,7 +31,47 @@ def bad_merge(model, options):
     yield f"branch {options.bad} is bad: {_timed(model, options.check_seconds, options.bad)}; target: 8"
 
 
-ROWS = (merges, bad_merge)
+def deliveries(model, options):
+    """A backlog with `--deliver merge`, in which each mission is a tree of its own."""
+    seconds = options.check_seconds
+    checks, took = _deliver_all(model, seconds)
+    yield f"{BRANCHES} missions: {checks} check(s) of {seconds:g} s, {took / seconds:.1f} checks' time; target: 4"
+    checks, _ = _deliver_all(model, 0, options.baseline)
+    yield f"the released commit: {checks} checks in a row"
+
+
+ROWS = (merges, bad_merge, deliveries)
+
+
+def _deliver_all(model, seconds, commit=None):
+    """Returns the number of checks, and the time from the missions' answers until all have ended."""
+    files, times, all_written = [f"part{n}" for n in range(BRANCHES)], [], asyncio.Event()
+
+    async def script(asked):
+        if not asked.steps:
+            path = asked.task.rpartition("WRITE ")[2].split()[0]
+            return Answer(calls=[("write_file", {"path": path, "content": path})])
+        times.append(time.monotonic())
+        if len(times) == BRANCHES:
+            all_written.set()
+        await all_written.wait()
+        return Answer("Done.")
+
+    with Site(model, commit) as site:
+        model.script, log = script, site.folder / "checked"
+        make_repository(site.root, {".raider-hall.yml": f"limits: {{missions: {BRANCHES}}}\n"})
+        site.write("../todo.md", "".join(f"- WRITE {file} now\n" for file in files))
+        check = f"sleep {seconds}; git rev-parse HEAD >> {shlex.quote(str(log))}"
+        flags = ["--deliver", "merge", "--allow", "Edit", "-o", f"merge_check={check}"]
+        site.start_hall()
+        site.check(site.launch("hall", "spawn", "general-purpose", "--file", "../todo.md", *flags))
+        site.check(site.launch("hall", "wait", "--all"))
+        took = time.monotonic() - times[-1]
+        site.check_agents(completed=BRANCHES)
+        assert {*files} <= {*git(site.root, "ls-tree", "--name-only", "main").split()}
+        checked = log.read_text().split()
+        assert {*git(site.root, "reflog", "--format=%H", "main").split()[:-1]} <= {*checked}
+    return len(checked), took
 
 
 def _timed(model, seconds, bad=None):

@@ -5,7 +5,7 @@ members are suspects, and the first half of them is checked next: it lands, or i
 The last suspect is tried alone. Its files are then the ones that failed, so the job needs no further check.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from hall.core.merging import reviews
 from hall.core.records import Merge
@@ -14,7 +14,7 @@ from hall.protocol.git_jobs import MergeResult
 MAX_FAILED_BATCHES = 3  # after that, so many branches are bad that one check each is cheaper
 
 
-def choose(waiting: Sequence[Merge]) -> list[Merge]:
+def choose(waiting: Sequence[Merge], environment_of: Callable[[str], object]) -> list[Merge]:
     """The first merge, and those of the others that are checked with it."""
     first = waiting[0]
     if first.suspected_of:
@@ -22,7 +22,10 @@ def choose(waiting: Sequence[Merge]) -> list[Merge]:
         return suspects[: max(len(suspects) // 2, 1)]
     if _goes_alone(first):
         return [first]
-    others = [each for each in waiting[1:] if _has_same_check(first, each) and not _goes_alone(each)]
+    check = _check_of(first, environment_of)
+    others = [
+        each for each in waiting[1:] if not _goes_alone(each) and _check_of(each, environment_of) == check
+    ]
     return [first, *others][: first.author.tree.settings.limits.max_merge_batch]
 
 
@@ -38,15 +41,22 @@ def narrow(waiting: Sequence[Merge], results: dict[Merge, MergeResult]) -> None:
         merge.failed_batches += not earlier
 
 
-def _has_same_check(one: Merge, other: Merge) -> bool:
-    """Another tree has its own environment, sandbox and frozen files."""
-    is_same_tree = one.author.tree is other.author.tree
-    return is_same_tree and (one.target, one.commands) == (other.target, other.commands)
+def needs_own_verdict(merge: Merge) -> bool:
+    """A branch that is held or published, or has a goal, must not pass because of another's changes."""
+    return bool(merge.goal) or not merge.lands
+
+
+def _check_of(merge: Merge, environment_of: Callable[[str], object]) -> tuple[object, ...]:
+    """All that a batch takes from its first member, and that must therefore be equal for the others."""
+    tree = merge.author.tree
+    protect, size = tree.settings.protect, tree.settings.limits.max_merge_batch
+    return merge.target, merge.commands, protect, size, environment_of(tree.id)
 
 
 def _goes_alone(merge: Merge) -> bool:
-    if merge.delivers or reviews.fix_base(merge) or not (merge.commands.check or merge.commands.setup):
-        return True  # it needs a verdict of its own, or there is no check to share
+    has_check = merge.commands.check or merge.commands.setup
+    if needs_own_verdict(merge) or reviews.fix_base(merge) or not has_check:
+        return True
     on_target = merge.author.tree.target_check
     is_target_broken = on_target and on_target.is_failing and on_target.command == merge.commands.check
     has_failed = merge.author.own_branch.failed_trees or merge.failed_batches >= MAX_FAILED_BATCHES

@@ -111,9 +111,12 @@ def advance(hall: HallState) -> None:
 
 
 def _next_batch(hall: HallState) -> list[Merge]:
-    return batches.choose(
-        [each for each in hall.merge_queue.values() if _is_ready(each) or each.stage == "merging"]
-    )
+    waiting = [
+        each
+        for each in hall.merge_queue.values()
+        if each.stage == "merging" or (_is_ready(each) and each.author.tree_id not in hall.checks_due)
+    ]
+    return batches.choose(waiting, hall.environment_of)
 
 
 def _regroup(hall: HallState) -> None:
@@ -138,7 +141,7 @@ def on_attempted(hall: HallState, first: Merge, outcome: git_jobs.MergeResult) -
         is_cut_off = (
             first.aborted and merge.is_wanted and (result.status == "refused" or result.prepare_error)
         )
-        if result.status == "postponed" or (is_cut_off and not merge.delivers):
+        if result.status == "postponed" or (is_cut_off and not batches.needs_own_verdict(merge)):
             merge.stage = "queued"
             drop_if_unwanted(hall, merge)
         else:

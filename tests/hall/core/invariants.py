@@ -201,7 +201,9 @@ def check_merge_queue(core):
         assert merge is first or not merge.behind
         assert merge.stage != "author" or not merge.suspected_of, "a fix inherits a suspicion"
     for merge in batch if batch[1:] else ():
-        assert merge.author.tree is first.author.tree and not merge.delivers
+        assert core.environment_of(merge.author.tree_id) == core.environment_of(first.author.tree_id)
+        assert merge.author.tree.settings.protect == first.author.tree.settings.protect
+        assert merge.lands and not merge.goal, "it needs a verdict of its own"
         assert (merge.target, merge.commands) == (first.target, first.commands), "it gets another check"
         assert len(batch) <= merge.author.tree.settings.limits.max_merge_batch
 

@@ -71,6 +71,7 @@ class Simulation:
     def __init__(self, root, check):
         self.root, self.check = root, check
         self.core, self.store = HallCore(), Store(root)
+        self.core.environment_of = lambda _: ""
         self.numbers, self.now = itertools.count(1), 0.0
         self.workers, self.journals = {}, defaultdict(Journal)
         self.ids = []
@@ -422,6 +423,7 @@ class Simulation:
             assert not self.core.is_busy
         self.store.close()
         self.core, self.store = HallCore(), Store(self.root)
+        self.core.environment_of = lambda _: ""
         self.core.day = self.store.last_day(self.now)
         self.core.limits = self.limits
         for tree_id in dict.fromkeys(agent.tree_id for agent in self.store.agents(*LIVE)):

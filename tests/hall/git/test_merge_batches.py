@@ -16,8 +16,8 @@ def behind(names):
     return [MergeJob(name=name, target="main", send_back=True, message=f"Add {name}") for name in names]
 
 
-def merge(jobs, names, check=CHECK, protect=(), **fields):
-    commands = Commands(check=check, protect=protect)
+def merge(jobs, names, check=CHECK, protect=(), timeout=1800, **fields):
+    commands = Commands(check=check, protect=protect, timeout=timeout)
     first = jobs.do(MergeJob, names[0], commands=commands, behind=behind(names[1:]), **fields)
     return [first, *first.behind]
 
@@ -62,6 +62,18 @@ def test_a_failed_batch_blames_nobody_and_its_output_serves_the_last_suspect(job
     assert "has a bad one.txt" in blamed.detail and (folder / "a").exists() and blamed.sent_back_as
     commit_files(root, {"later": ""})
     assert "has a bad later" in merge(jobs, "b", suspected_of=other)[0].detail
+
+
+def test_a_batch_that_times_out_blames_only_the_branch_that_hangs(jobs, root):
+    jobs.open("a", {"a": ""})
+    jobs.open("b", {"hangs": ""})
+    start, check = git(root, "rev-parse", "main"), "test ! -e hangs || sleep 600"
+    results = merge(jobs, "ab", check, timeout=0.1)
+    assert {(each.status, each.suspected, each.head) for each in results} == {("postponed", True, start)}
+    assert statuses(merge(jobs, "a", check, suspected_of=results[0])) == ["merged"]
+    (blamed,) = merge(jobs, "b", check, suspected_of=results[0])
+    assert blamed.status == "check_failed" and "did not finish within 0.1 s" in blamed.detail
+    assert (root / "a").exists() and not (root / "hangs").exists()
 
 
 def test_a_branch_is_judged_against_the_target_and_not_against_those_ahead(jobs, root):
