@@ -35,15 +35,15 @@ def deliveries(model, options):
     """A backlog with `--deliver merge`, in which each mission is a tree of its own."""
     seconds = options.check_seconds
     checks, took = _deliver_all(model, seconds)
-    yield f"{BRANCHES} missions: {checks} check(s) of {seconds:g} s, {took / seconds:.1f} checks' time; target: 4"
-    checks, _ = _deliver_all(model, 0, options.baseline)
-    yield f"the released commit: {checks} checks in a row"
+    yield f"{BRANCHES} missions: {_in_checks(checks, took, seconds)}; target: 4"
+    checks, _ = _deliver_all(model, 0, "-o", "max_merge_batch=1")  # the released commit has no backlogs
+    yield f"without batches: {checks} checks in a row"
 
 
 ROWS = (merges, bad_merge, deliveries)
 
 
-def _deliver_all(model, seconds, commit=None):
+def _deliver_all(model, seconds, *flags):
     """Returns the number of checks, and the time from the missions' answers until all have ended."""
     files, times, all_written = [f"part{n}" for n in range(BRANCHES)], [], asyncio.Event()
 
@@ -57,12 +57,12 @@ def _deliver_all(model, seconds, commit=None):
         await all_written.wait()
         return Answer("Done.")
 
-    with Site(model, commit) as site:
+    with Site(model) as site:
         model.script, log = script, site.folder / "checked"
-        make_repository(site.root, {".raider-hall.yml": f"limits: {{missions: {BRANCHES}}}\n"})
+        make_repository(site.root, {"start": ""})
         site.write("../todo.md", "".join(f"- WRITE {file} now\n" for file in files))
         check = f"sleep {seconds}; git rev-parse HEAD >> {shlex.quote(str(log))}"
-        flags = ["--deliver", "merge", "--allow", "Edit", "-o", f"merge_check={check}"]
+        flags += ("--deliver", "merge", "--allow", "Edit", "-o", f"merge_check={check}")
         site.start_hall()
         site.check(site.launch("hall", "spawn", "general-purpose", "--file", "../todo.md", *flags))
         site.check(site.launch("hall", "wait", "--all"))
@@ -75,7 +75,10 @@ def _deliver_all(model, seconds, commit=None):
 
 
 def _timed(model, seconds, bad=None):
-    checks, took = _merge_all(model, seconds, bad)
+    return _in_checks(*_merge_all(model, seconds, bad), seconds)
+
+
+def _in_checks(checks, took, seconds):
     rest = took - checks * seconds
     return f"{checks} check(s) of {seconds:g} s and {rest:.1f} s besides, {took / seconds:.1f} checks' time"
 

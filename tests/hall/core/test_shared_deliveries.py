@@ -5,8 +5,11 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
+from hall.config.credentials import Credentials
 from hall.core import events
 from hall.protocol.git_jobs import CloseResult, Size
+from hall.server.state_manager import StateManager
+from raider_worker.protocol.redaction import fingerprints_of
 from raider_worker.protocol.settings import Limits, Sandbox
 from tests.hall.core.driver import CANCEL, CoreDriver, submission
 from tests.hall.core.test_batches import Queue
@@ -63,6 +66,22 @@ def test_a_mission_with_another_check_is_left_out(change):
     backlog = Backlog([{}, {}, change, {}]).deliver()
     backlog.end_job()
     assert backlog.batch() == [1, 3]
+
+
+def test_trees_with_other_variables_or_secrets_have_other_environments(tmp_path):
+    usual = Credentials({}, {}, [(b"A", b"1"), (b"B", b"2")], 0o22)
+    manager = StateManager(tmp_path)
+    manager.credentials = {
+        "usual": usual,
+        "reordered": replace(usual, environment=usual.environment[::-1]),
+        "variable": replace(usual, environment=usual.environment[:1]),
+        "umask": replace(usual, umask=0o77),
+        "secret": replace(usual, fingerprints=fingerprints_of(["another key"])),
+    }
+    of = manager.core.environment_of
+    assert [name for name in manager.credentials if of(name) == of("usual")] == ["usual", "reordered"]
+    assert of("unknown") != of("also unknown")
+    manager.store.close()
 
 
 def test_the_others_land_when_a_mission_is_cancelled():

@@ -4,6 +4,7 @@ import shlex
 import shutil
 
 import pytest
+from msgspec.structs import replace
 
 from hall.protocol.git_jobs import Commands, MergeJob, MergeResult, RevertJob
 from tests.hall.git.test_runner import run
@@ -62,6 +63,24 @@ def test_a_failed_batch_blames_nobody_and_its_output_serves_the_last_suspect(job
     assert "has a bad one.txt" in blamed.detail and (folder / "a").exists() and blamed.sent_back_as
     commit_files(root, {"later": ""})
     assert "has a bad later" in merge(jobs, "b", suspected_of=other)[0].detail
+
+
+def test_deliveries_land_in_a_straight_line_after_their_batch_has_failed(jobs, root):
+    def deliver(names, **fields):
+        others = [replace(job, tidy=True) for job in behind(names[1:])]
+        fields |= {"commands": Commands(check=CHECK), "message": f"Add {names[0]}"}
+        first = jobs.do(MergeJob, names[0], tidy=True, behind=others, **fields)
+        return [first, *first.behind]
+
+    for name, file in {"a": "a", "b": "b", "c": "bad"}.items():
+        jobs.open(name, {file: name})
+    start, failure = git(root, "rev-parse", "main"), deliver("abc")[0]
+    landed = [(each.before, each.after) for each in deliver("ab", suspected_of=failure)]
+    middle, end = git(root, "rev-parse", "main^", "main").split()
+    assert landed == [(start, middle), (middle, end)]
+    assert git(root, "log", "--format=%s", f"{start}..main") == "Add b\nAdd a"
+    assert [(each.before, each.after) for each in deliver("ba")] == landed[::-1]  # as after a crash
+    assert statuses(deliver("c", suspected_of=failure)) == ["check_failed"] and checked(root)[1:] == [end]
 
 
 def test_a_batch_that_times_out_blames_only_the_branch_that_hangs(jobs, root):
