@@ -49,7 +49,7 @@ class HallState:
         self.day = LastDay()
         self.reserved: dict[str, float] = {}  # dollars, by the key of a call in flight
         self.last_charges: dict[str, Charge] = {}  # by model
-        self.followed: set[str] = set()  # the live agents that a client has followed
+        self.followed: set[str] = set()  # the agents that clients are following
         self.underestimates: dict[str, Charge] = {}  # by model: its largest call above its reservation
         self.deadlines: list[tuple[float, str]] = []  # a heap of the earliest times that trees can time out
 

@@ -70,6 +70,7 @@ def test_a_mission_with_another_check_is_left_out(change):
 
 def test_trees_with_other_variables_or_secrets_have_other_environments(tmp_path):
     usual = Credentials({}, {}, [(b"A", b"1"), (b"B", b"2")], 0o22)
+    (tmp_path / ".raider-hall").mkdir()
     manager = StateManager(tmp_path)
     manager.credentials = {
         "usual": usual,
