@@ -97,6 +97,7 @@ def idle(model, options):
 
     with Site(model) as site:
         model.script = script
+        site.write(".raider-hall.yml", "park_after: 3600\n")  # parked agents would cost even less
         hall = site.start_hall()
         site.hall("spawn", "general-purpose", "LEAD")
         eventually(lambda: sum(agent.state == "waiting" for agent in agents(site)) == 100)
