@@ -128,10 +128,7 @@ def _in_worktree(worktree: ManagedWorktree, entry: str) -> str:
 
 def write_excludes(worktree: ManagedWorktree) -> Path:
     """Git reads only one excludes file, so this one starts with the user's patterns."""
-    repository = worktree.repository
-    default = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git/ignore")
-    own = repository.git.query("config", "--path", "core.excludesFile")
-    patterns = [read_text(default if own is None else repository.checkout / own), f"{BYTECODE}/"]
+    patterns = [read_text(worktree.repository.user_file("ignore")), f"{BYTECODE}/"]
     for path in worktree.record.provided:
         patterns.append("/" + re.sub("[\r\n]", "?", re.sub(r"[\\*?\[ ]", r"\\\g<0>", path)))
     write_atomic(file := worktree.git_dir / "raider-excludes", "\n".join(patterns) + "\n")

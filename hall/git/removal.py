@@ -50,5 +50,5 @@ def sweep(root: Path, top: Path, keeps: Keeps, below: str = "") -> None:
 
 
 def empty_trash(root: Path) -> None:
-    for path in scratch_folder(root).glob(f"{_TRASH_PREFIX}*"):
+    for path in scratch_folder(root).glob(_TRASH_PREFIX + "[0-9a-f]" * 16):  # the folder may be a link
         delete(path)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from hall.git.command import Git, GitError
 from hall.git.job_owner import POLL, JobOwner
@@ -64,6 +65,8 @@ class Repository(Workspace):
 
     def count(self, commit: str, *beyond: str | None) -> int:
         """Counts the commits reachable from `commit` but from none of `beyond`."""
+        if commit in beyond:
+            return 0
         return int(self.git("rev-list", "--count", commit, "--not", *filter(None, beyond), "--"))
 
     def checkout_of(self, branch: str) -> Path | None:
@@ -79,6 +82,13 @@ class Repository(Workspace):
             return False
         self.git("update-ref", "--no-deref", "-d", f"refs/heads/{branch}", tip)
         return True
+
+    def user_file(self, name: Literal["ignore", "attributes"]) -> Path:
+        """The user's patterns for all repositories."""
+        key = "core.excludesFile" if name == "ignore" else "core.attributesFile"
+        if (own := self.git.query("config", "--path", key)) is not None:
+            return self.checkout / own
+        return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git", name)
 
     @cached_property
     def identity(self) -> dict[str, str]:

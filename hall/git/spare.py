@@ -21,6 +21,7 @@ from hall.git.setup_output import SetupOutput
 from raider_worker.protocol.errors import RaiderError
 
 _PREFIX = "spare_"
+_PATTERN = f"{_PREFIX}merge_{'[0-9a-f]' * 8}_*"  # exact, since the folder may be a link
 _LARGE_INDEX = 50_000  # bytes, or about 500 files. Fewer are written faster than they are compared
 
 
@@ -41,10 +42,12 @@ class Spare:
 
     def check_out(self, git: Git, git_dir: Path) -> None:
         """Fills a worktree that has just been registered."""
-        git = git.using(settings={"core.splitIndex": "false"})
+        # Only its inode shows that a file has moved with its folder.
+        git = git.using(settings={"core.splitIndex": "false", "core.checkStat": "default"})
+        rules = ""
         if os.path.lexists(self._files):
             try:
-                self._reuse(git, git_dir)
+                self._reuse(git, git_dir, rules := self._rules(git, git_dir))
             except (RaiderError, OSError, ValueError):
                 (git_dir / "index").unlink(missing_ok=True)
             discard(self._repository.root, self._files)
@@ -52,7 +55,7 @@ class Spare:
         if is_large(git_dir):
             self.folder.mkdir(exist_ok=True)
             shutil.copyfile(git_dir / "index", self._index)
-            commit, rules = git("rev-parse", "HEAD"), self._rules(git, git_dir)
+            commit, rules = git("rev-parse", "HEAD"), rules or self._rules(git, git_dir)
             self._checkout = _Checkout(commit, rules, next_tick(self._state))
 
     def keep(self, top: Path) -> None:
@@ -67,16 +70,16 @@ class Spare:
                 self._state.write_bytes(msgspec.json.encode(checkout))
                 top.rename(self._files)
 
-    def _reuse(self, git: Git, git_dir: Path) -> None:
+    def _reuse(self, git: Git, git_dir: Path, rules: str) -> None:
         old, mode = msgspec.json.decode(self._state.read_bytes(), type=_Checkout), git.folder.stat().st_mode
         if (
-            old.rules != self._rules(git, git_dir)
+            old.rules != rules
             or self._files.lstat().st_mode != mode
             or any(path.endswith(".gitattributes") for path in changed_paths(git, old.commit, "HEAD"))
         ):
             return
         shutil.copyfile(self._index, git_dir / "index")
-        files = set(git.entries("ls-files"))
+        files = set(git.entries("ls-files", ":(attr:!filter)"))  # a filter's output may depend on anything
         folders = folders_of(files)
 
         def is_untouched(path: str, found: os.stat_result) -> bool:
@@ -89,7 +92,9 @@ class Spare:
         self._files.replace(git.folder)
 
     def _rules(self, git: Git, git_dir: Path) -> str:
-        files = (self._repository.common_dir / "info/attributes", git_dir / "info/sparse-checkout")
+        repository = self._repository
+        attributes = repository.common_dir / "info/attributes", repository.user_file("attributes")
+        files = (*attributes, git_dir / "info/sparse-checkout")
         rules = [git("config", "--list"), *(file.is_file() and file.read_bytes() for file in files)]
         return hashlib.sha256(ascii(rules).encode()).hexdigest()
 
@@ -116,7 +121,7 @@ def next_tick(file: Path) -> int:
 def tidy(root: Path, keep_spares: bool = False) -> None:
     """Empties the trash, and removes the spares that no job is using. A later call retries a failure."""
     with suppress(RaiderError, OSError):
-        for folder in [] if keep_spares else scratch_folder(root).glob(f"{_PREFIX}*"):
+        for folder in [] if keep_spares else scratch_folder(root).glob(_PATTERN):
             with suppress(BusyError), locked(root, folder.name.removeprefix(_PREFIX), None):
                 discard(root, folder)
         empty_trash(root)

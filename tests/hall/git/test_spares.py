@@ -72,14 +72,21 @@ def test_a_reused_scratch_worktree_has_only_the_commit(repository, root, jobs):
     assert jobs.leftovers() == []
 
 
-@pytest.mark.parametrize("change", ["attributes", "config", "umask", "damage"])
+@pytest.mark.parametrize("change", ["attributes", "user", "filter", "config", "umask", "damage"])
 def test_a_spare_that_git_would_write_differently_is_not_reused(repository, root, change):
+    home = root.parent / "home"
+    write_files(home, {"filter": "cat", ".config/git/attributes": "lock filter=own\n"})
+    git(root, "config", "filter.own.smudge", "sh ~/filter")
     with scratch_at(repository, "a", "HEAD") as scratch:
         before = contents(scratch.path)
     umask = os.umask(0o027 if change == "umask" else 0o022)
     try:
         if change == "attributes":
             commit(root, {"src/.gitattributes": "* eol=crlf\n"})
+        elif change == "user":
+            write_files(home, {".config/git/attributes": "* eol=crlf\n"})
+        elif change == "filter":
+            write_files(home, {"filter": "tr 1 2"})
         elif change == "config":
             git(root, "config", "core.autocrlf", "true")
         elif change == "damage":
@@ -90,6 +97,16 @@ def test_a_spare_that_git_would_write_differently_is_not_reused(repository, root
     finally:
         os.umask(umask)
     assert expected != before or change == "damage"
+
+
+def test_files_that_moved_with_their_folders_are_not_reused(repository, root):
+    commit(root, {"lib/a": "2\n"})
+    git(root, "config", "core.checkStat", "minimal")
+    with scratch_at(repository, "a", "HEAD") as scratch:
+        expected = contents(scratch.path)
+        shell(scratch.path, "mv lib moved; mv docs lib; mv moved docs")
+    with scratch_at(repository, "a", "HEAD") as scratch:
+        assert contents(scratch.path) == expected
 
 
 def test_the_setup_runs_only_if_its_output_may_differ(repository, root):
@@ -117,6 +134,7 @@ def test_the_setup_runs_only_if_its_output_may_differ(repository, root):
 
 
 def test_a_hall_removes_what_a_dead_one_kept(world):
-    files = [world.write(f".raider-hall/merges/{name}/file", "") for name in ("trash_1", "spare_merge_1")]
+    ours, others = {"trash_0123456789abcdef", "spare_merge_0123abcd_1"}, {"trash_notes", "spare_keys"}
+    files = [world.write(f".raider-hall/merges/{name}/file", "") for name in ours | others]
     world.hall("start", "--daemon")
-    eventually(lambda: not any(files[0].parent.parent.iterdir()))
+    eventually(lambda: {*os.listdir(files[0].parent.parent)} == others)
