@@ -10,6 +10,7 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +31,16 @@ class HallOwner(JobOwner):
         self.socket = socket.socket(fileno=os.dup(0))
         self.socket.set_inheritable(True)  # if this process is killed, the Hall waits until git closes it
         self._is_signalled = False
+
+    def wait_for_job(self) -> JobRequest | None:
+        """Until a job arrives a signal ends the process, so that it cannot stop a later job."""
+        for name in ("opening", "closing", "merging"):
+            if not self.should_stop():  # nothing has arrived yet
+                import_module(f"hall.git.jobs.{name}")
+        line = self.socket.makefile("rb").readline()
         for number in STOP_SIGNALS:
             signal.signal(number, self._on_signal)
+        return msgspec.json.decode(line, type=JobRequest) if line.endswith(b"\n") else None
 
     def should_stop(self) -> bool:
         return self._is_signalled or bool(select.select([self.socket], [], [], 0)[0])
@@ -54,7 +63,7 @@ def run_job(repository: Repository, job: git_jobs.AnyJob) -> msgspec.Struct:
     if isinstance(job, git_jobs.RecoveryJob):
         return recover_all(repository, job)
     recover(repository, job.name)
-    match job:  # each job has a new process, which imports only what it needs
+    match job:  # a process that had no time to wait imports only what it needs
         case git_jobs.GoalJob():
             return _check_goal(repository, job)
         case git_jobs.OpenJob():
@@ -98,9 +107,8 @@ def main(run: Callable[[Repository, Any], msgspec.Struct] = run_job) -> None:
     gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     hall = HallOwner()
     adopt_orphans()
-    if not (line := hall.socket.makefile("rb").readline()).endswith(b"\n"):
+    if not (job_request := hall.wait_for_job()):
         return
-    job_request = msgspec.json.decode(line, type=JobRequest)
     hall.mark = job_request.mark
     replace_environment(job_request.environment)
     os.umask(job_request.umask)

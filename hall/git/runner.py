@@ -26,6 +26,8 @@ Result = TypeVar("Result")
 
 _BLOCK = 65536
 _MAX_ERROR_CHARS = 600
+_MODULE = "hall.git"
+_IDLE_SECONDS = 60
 
 
 class _DiedError(RaiderError):
@@ -36,6 +38,23 @@ class GitJobRunner:
     def __init__(self, root: Path, supervisors: Supervisors) -> None:
         self._root = root
         self._supervisors = supervisors
+        self._waiting: SupervisedChild | None = None
+        self._job_started = anyio.Event()
+
+    async def keep_process_waiting(self) -> None:
+        """Starts the next job's process ahead of time, since that takes longer than many a job."""
+        try:
+            while True:
+                with anyio.move_on_after(_IDLE_SECONDS) as idle:
+                    await self._job_started.wait()
+                if idle.cancelled_caught:
+                    await self._end_waiting()
+                    continue
+                self._job_started = anyio.Event()
+                with suppress(RaiderError):  # the next job reports it
+                    self._waiting = self._waiting or await self._start(_MODULE)
+        finally:
+            await self._end_waiting()
 
     async def run(
         self, job: ProcessJob, kind: type[Result], credentials: Credentials, abort: anyio.Event | None = None
@@ -78,9 +97,7 @@ class GitJobRunner:
     ) -> Result:
         request = JobRequest(job, credentials.environment, credentials.umask, self._supervisors.mark)
         lines: list[bytearray] = []
-        with closing(
-            await self._start("hall.publishing" if isinstance(job, RemoteJob) else "hall.git")
-        ) as child:
+        with closing(await self._process_for(job)) as child:
             child.send(msgspec.json.encode(request))
             try:
                 async with background(lambda: _hang_up_on(abort or anyio.Event(), child)):
@@ -99,6 +116,23 @@ class GitJobRunner:
         if reply.error:
             raise RaiderError(reply.error)
         return msgspec.json.decode(reply.result, type=kind)
+
+    async def _process_for(self, job: ProcessJob) -> SupervisedChild:
+        if isinstance(job, RemoteJob):
+            return await self._start("hall.publishing")
+        if self._waiting and self._waiting.process.has_ended:
+            await self._end_waiting()
+        child, self._waiting = self._waiting, None
+        child = child or await self._start(_MODULE)
+        self._job_started.set()
+        return child
+
+    async def _end_waiting(self) -> None:
+        child, self._waiting = self._waiting, None
+        if child:
+            with closing(child), anyio.CancelScope(shield=True):
+                child.process.kill()  # it holds nothing, and may still be importing
+                await child.process.wait()
 
     async def _start(self, module: str) -> SupervisedChild:
         environment = self._supervisors.environment

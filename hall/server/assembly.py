@@ -114,6 +114,7 @@ class HallServer:
         self._tasks.start_soon(self._router.read, self._receive)
         self._tasks.start_soon(self._stop_on_signal, signals)
         self._tasks.start_soon(self._keep_tidy)
+        self._tasks.start_soon(self._runner.keep_process_waiting)
         write_hall_info(self._root, self._info)
         self._files.update()
         log.info("Hall %s is listening in %s", self._info.pid, self._root)

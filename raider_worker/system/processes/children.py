@@ -64,6 +64,10 @@ class Child:
         self._left: set[tuple[int, int]] = set()  # of its session, when the portable path reaped it
         record_leader(self.pid, self._owner)
 
+    @property
+    def has_ended(self) -> bool:
+        return self._status() is not None
+
     async def wait(self) -> int:
         """Its exit code, or -N after signal N."""
         if self._status() is None and (handle := open_pidfd(self.pid)) is not None:

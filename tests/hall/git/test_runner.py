@@ -13,6 +13,7 @@ from hall.config.credentials import Credentials
 from hall.git.runner import GitJobRunner
 from hall.protocol.git_jobs import Commands, MergeJob, MergeResult, OpenJob, OpenResult
 from raider_worker.protocol.errors import RaiderError
+from raider_worker.system.concurrency import background
 from raider_worker.system.processes import end_marked
 from tests.support.git import git, write_files
 from tests.support.world import eventually
@@ -151,3 +152,23 @@ async def test_a_job_killed_as_the_target_moves_is_recovered_at_once(jobs, root,
             await run(root, MergeJob(name="a", target="main"), MergeResult)
     assert (root / "a").exists() == (moment == "after")
     assert (git(root, "status", "--porcelain"), (root / ".git/index.lock").exists()) == ("", False)
+
+
+@pytest.mark.anyio
+async def test_a_job_takes_the_waiting_process_unless_it_has_died(jobs, root):
+    runner = GitJobRunner(root, supervisors := Supervisors(f"{root};"))
+    access = Credentials({}, {}, list(os.environb.items()), 0o022)
+
+    async def open_and_find_waiting(name):
+        assert (await runner.run(OpenJob(name=name), OpenResult, access)).created
+        (pid,) = supervisors.pids
+        return psutil.Process(pid)
+
+    async with background(runner.keep_process_waiting):
+        first = await open_and_find_waiting("a")
+        first.terminate()
+        eventually(lambda: is_gone(first))
+        second = await open_and_find_waiting("b")
+        third = await open_and_find_waiting("c")
+        assert not second.is_running() and third.is_running()
+    assert not third.is_running() and not supervisors.pids
