@@ -20,7 +20,7 @@ class ParkedWorker(Worker):
     state: bytes = b""  # for its next process
     has_left: anyio.Event = field(default_factory=anyio.Event)  # its last process
     is_needed: anyio.Event = field(default_factory=anyio.Event)
-    journal_lock: ExitStack = field(default_factory=ExitStack)  # so that its session stays in use
+    journal: ExitStack = field(default_factory=ExitStack)  # held open and locked, as its process did
     kept: dict[str, LocalReply] = field(default_factory=dict)  # by key, until they are requested again
 
     @classmethod

@@ -22,7 +22,7 @@ from raider_worker.protocol.envelope import pack
 from raider_worker.protocol.errors import RaiderError
 from raider_worker.protocol.messages import Park, Stop, Turn
 from raider_worker.protocol.outcome import Outcome
-from raider_worker.sessions.journal import lock, revoke_writer
+from raider_worker.sessions.journal import lock, preserved, revoke_writer
 from raider_worker.system.concurrency import run_in_thread
 from raider_worker.system.processes import GRACE
 
@@ -65,7 +65,7 @@ class Workers:
         worker.connected.set()
         self.router.add_worker(peer)
         if isinstance(worker, ParkedWorker):
-            worker.journal_lock.close()
+            worker.journal.close()
             if (ending := worker.agent.ending) and worker.agent.stopping:
                 self.router.send(peer, pack(Stop(ending)))
 
@@ -140,10 +140,12 @@ class Workers:
 
     async def _wake_when_needed(self, worker: ParkedWorker) -> None:
         agent = worker.agent
-        await worker.has_left.wait()
-        with worker.journal_lock as held:
+        path = self.manager.session_store.path(agent.session or "")
+        with worker.journal as held:
+            held.enter_context(preserved(path))
+            await worker.has_left.wait()
             with suppress(RaiderError, OSError):  # its next process reports it
-                held.enter_context(lock(self.manager.session_store.path(agent.session or "")))
+                held.enter_context(lock(path))
             await worker.is_needed.wait()
             if agent.node:
                 await self._prepare(worker)

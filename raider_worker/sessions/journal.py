@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -61,7 +61,8 @@ class Journal:
         with self._files:
             try:
                 self._flush()
-                self._restore()
+                if self._path and self._file:
+                    _restore(self._path, self._file)
             except OSError as error:
                 if not self._has_failed:
                     self._warn(f"the end of the run is not in its journal: {error.strerror} ({self._path})")
@@ -102,14 +103,6 @@ class Journal:
         while self._file is not None and self._unwritten:
             del self._unwritten[: self._file.write(self._unwritten)]
 
-    def _restore(self) -> None:
-        """Recreates the journal from the open file if a command has deleted it."""
-        if self._path and self._file and os.fstat(self._file.fileno()).st_nlink == 0:
-            private_folder(self._path.parent)
-            self._file.seek(0)
-            with open(self._path, "xb", opener=private_opener) as copy:
-                shutil.copyfileobj(self._file, copy)
-
     def _replay(self, path: Path) -> None:
         for record in filter(None, read(path)):
             self.history.apply(record)
@@ -124,6 +117,30 @@ class Journal:
             f"its journal cannot be written: {error.strerror} ({self._path}). "
             "Fix that and resume it, or run with --no-session"
         )
+
+
+def _restore(path: Path, file: BinaryIO) -> None:
+    """Recreates the journal from the open file if a command has deleted it."""
+    if os.fstat(file.fileno()).st_nlink == 0:
+        private_folder(path.parent)
+        file.seek(0)
+        with open(path, "xb", opener=private_opener) as copy:
+            shutil.copyfileobj(file, copy)
+
+
+@contextmanager
+def preserved(path: Path) -> Iterator[None]:
+    """Lets a journal that has no writer survive its deletion. Its next writer reports any failure."""
+    with ExitStack() as files:
+        file = None
+        with suppress(OSError):
+            file = files.enter_context(open(path, "rb", buffering=0))
+        try:
+            yield
+        finally:
+            if file:
+                with suppress(OSError):
+                    _restore(path, file)
 
 
 def _ends_run(record: Record) -> bool:

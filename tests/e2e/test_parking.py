@@ -124,6 +124,24 @@ def test_a_parked_agent_takes_mail_counts_its_steps_and_can_be_killed_or_outlive
     all_gone(world)
 
 
+def test_an_approved_agent_call_starts_and_a_deleted_journal_is_restored(world, model, release):
+    (world.home / ".claude").mkdir()
+    (world.home / ".claude/settings.json").write_text(json.dumps({"permissions": {"ask": ["Agent"]}}))
+    server = model(play(lead=[calls(agent("child")), "done"], child=[held(release)]))
+    start_daemon(world)
+    lead = spawn(world, "lead", name="asker")
+
+    approve(world, lead)
+    heard(server, "child", 1)
+    session = parked(world, lead).session
+    SessionStore(world.root).path(session).unlink()
+    release.set()
+
+    until(world, lead, "completed")
+    assert asked(server, "lead")[-1].results[0].startswith("report")
+    assert len(of_type(world.journal(session), "tool.call")) == 1
+
+
 def test_an_agent_stays_while_it_has_something_to_lose(world, model, release):
     world.allow("Bash")
     starts = {"shell": bash("true", run_in_background=True), "daemon": bash("sleep 600 >&- 2>&- &")}

@@ -36,6 +36,11 @@ class Part(Protocol):
     PARKED: ClassVar[tuple[str, ...]]
 
 
+def _state_of(part: Part) -> dict[str, object]:
+    """A cached property that was never read stays unread."""
+    return {name: value for name, value in vars(part).items() if name in part.PARKED}
+
+
 def may_park(job: wire.Assignment) -> bool:
     """Nothing can save what a plugin, a workflow or an outside program holds. A chat has only one lead."""
     is_plain = job.role.runner == OWN_RUNNER and not (job.settings.plugins or job.is_conversation)
@@ -104,6 +109,8 @@ class ParkingRun(Run):
         assert inbox.environment_notes is not None
         self._restore(progress, inbox, inbox.environment_notes, model, model.compactor, self._model_link)
         self._restore(calls, calls.toolbox, toolset.gate, self._shell)
+        if self._shell.bubblewrap:
+            self._restore(self._shell.bubblewrap)
         self._restore(*self._hooks.parts, register=False)  # a skill may yet bring the first hook
         progress.was_parked, self._kept, self._calls = bool(self._kept), None, calls
         return await run_loop(self._link, journal, inbox, model, calls, progress)
@@ -144,7 +151,7 @@ class ParkingRun(Run):
             return
         self._length = len(self._calls.journal.history.messages)
         parts: list[Part] = [*self._parts, *self._hooks.parts]
-        state = {type(part).__name__: {name: getattr(part, name) for name in part.PARKED} for part in parts}
+        state = {type(part).__name__: _state_of(part) for part in parts}
         if await self._channel.request(wire.Park(len(waits), pickle.dumps(state)), bool):
             if self._shell.temp:
                 self._shell.temp.close()

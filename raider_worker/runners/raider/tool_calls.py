@@ -122,6 +122,7 @@ class ToolCallRunner:
                     repaired.check(tool, changed[1])
                 if not begun.is_allowed:
                     await self._check_permission(*changed, call)
+                    call = replace(call, was_parked=False)  # the tool itself has done nothing yet
             except ToolError as denial:
                 return Result(well_formed(str(denial)), is_error=True)
             begun.is_allowed = True

@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import anyio
 
@@ -58,6 +58,8 @@ class Launch(NamedTuple):
 
 class Bubblewrap:
     """One agent's sandbox. Each command gets namespaces of its own; they share a /tmp until `close`."""
+
+    PARKED: ClassVar[tuple[str, ...]] = ("_frozen_paths", "_repositories")
 
     def __init__(
         self,
