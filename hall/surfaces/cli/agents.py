@@ -163,7 +163,7 @@ def resume(
     stream_json: StreamJson = False,
     root: Root = HERE,
 ) -> None:
-    """Resume an interrupted, failed or cancelled agent, in the background."""
+    """Resume an agent that has not completed, in the background."""
     from hall.client.agents import find_agent
     from hall.surfaces.commands import detached
 
