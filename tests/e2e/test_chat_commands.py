@@ -98,7 +98,7 @@ def test_a_piped_chat_changes_rules_and_servers_and_resumes_another_session(worl
             "/permissions ask Bash(",
             "write",
         ),
-        *("/unfold", "/resume nothing", "still", "/resume", "/resume 1", "again", "/plan off"),
+        *("/unfold", "/resume nothing", "still", "/resume", "/resume 1", "/cost", "again", "/plan off"),
     ]
     chat = world.hall(
         "chat", *flags, "--allow", "Bash(ls)", "--allow", "mcp__raw", input="\n".join(lines), code=1
@@ -107,6 +107,8 @@ def test_a_piped_chat_changes_rules_and_servers_and_resumes_another_session(worl
     assert ["deny", "Edit(a.txt)", "/permissions"] in map(str.split, out)
     assert "the rule Edit(a.txt) from /permissions denies it" in chat.stdout and "Created a.txt" in out
     assert out.count("  │ +x") == 30 and "… 20 more lines (/unfold 1)" in chat.stderr
+    spent = out.pop(-2)  # before the resumed session's next turn
+    assert spent.startswith("the session") and " 0 tokens" not in spent
     assert out[-4:] == ["two", out[-3], "Choose one with /resume NUMBER.", "one"] and out[-3].endswith(
         "· one"
     )

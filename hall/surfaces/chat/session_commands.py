@@ -5,6 +5,7 @@ from collections import deque
 from itertools import islice
 
 from hall.client.conversation import Conversation
+from hall.store.reader import read_store
 from hall.surfaces.chat.context import CommandContext
 from hall.surfaces.chat.conversation_view import ConversationView
 from hall.views.text import one_line, without_briefing
@@ -49,9 +50,14 @@ def describe_session(session: Overview) -> str:
 
 
 def show_recap(conversation: Conversation, view: ConversationView) -> None:
-    """Shows the last turns of a resumed session."""
+    """Shows the last turns of a resumed session, and takes over what it has spent."""
     if conversation.session is None:
         return
+    with read_store(conversation.setup.request.root) as store:
+        if lead := store.newest_of_session(conversation.session):
+            spend = store.tree(lead.tree_id).spend
+            view.tree_state.tokens = spend.usage.tokens
+            view.tree_state.set_total(spend.cost)
     turns: deque[list[str]] = deque(maxlen=_TURNS_SHOWN)  # a user message and its final answer
     for record in read(SessionStore(conversation.setup.request.root).path(conversation.session)):
         match record:
