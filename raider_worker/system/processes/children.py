@@ -150,18 +150,27 @@ async def reap_orphans(spare: Callable[[], Collection[int]] = tuple) -> None:
         while True:
             await anyio.sleep(POLL)  # by now a Child has usually reaped its own, which saves a scan
             died.clear()
-            _reap({*_started, *spare()})
+            if not _reap({*_started, *spare()}):
+                await anyio.sleep(5 * POLL)  # on a busy machine, a Child is often about to reap it
+                if not _reap(spared := {*_started, *spare()}):
+                    _reap_by_scan(spared)
             await died.wait()
     finally:
         loop.remove_signal_handler(SIGCHLD)
 
 
-def _reap(spare: set[int]) -> None:
+def _reap(spare: set[int]) -> bool:
+    """Returns False at a zombie in `spare`, which hides those behind it."""
     with suppress(ChildProcessError):
         while first := peek_exit():
-            if first[0] in spare:  # it hides the zombies behind it
-                for process in snapshot():
-                    if process.dead and process.parent == os.getpid() and process.pid not in spare:
-                        os.waitpid(process.pid, os.WNOHANG)
-                return
+            if first[0] in spare:
+                return False
             os.waitpid(first[0], os.WNOHANG)
+    return True
+
+
+def _reap_by_scan(spare: set[int]) -> None:
+    for process in snapshot():
+        if process.dead and process.parent == os.getpid() and process.pid not in spare:
+            with suppress(ChildProcessError):
+                os.waitpid(process.pid, os.WNOHANG)

@@ -19,7 +19,9 @@ import anyio
 
 from raider_worker.system.free_memory import Memory, free_memory
 from raider_worker.system.portability import PORTABLE
+from raider_worker.system.processes.subreaper import adopts_orphans
 from raider_worker.system.processes.table import Process, environment_of, look_up, snapshot, subtree
+from raider_worker.system.processes.termination import has_descendants
 
 COMMAND_VARIABLE = "RAIDER_COMMAND"  # identifies a command's processes after their parents have exited
 
@@ -109,6 +111,9 @@ class MemoryGuard:
     def check(self) -> None:
         """Costs nothing until a check is due, so call it as often as you like."""
         if not self.commands or time.monotonic() < self._next_check:
+            return
+        if adopts_orphans() and not has_descendants():  # as after most commands, and known without a scan
+            self.commands, self._largest = [], 0
             return
         memory = free_memory()
         limit = self._limit_mb * _MB if self._limit_mb else memory.total // 2

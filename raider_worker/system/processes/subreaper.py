@@ -10,6 +10,7 @@ from raider_worker.system.processes.lineage import extend_lineage
 
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
+PR_GET_CHILD_SUBREAPER = 37
 
 _PARENT_POLL = 0.25
 
@@ -22,6 +23,14 @@ def adopt_orphans() -> None:
         extend_lineage()
     else:
         _prctl(PR_SET_CHILD_SUBREAPER, 1)
+
+
+def adopts_orphans() -> bool:
+    """If so, this process has no descendants once it has no children."""
+    flag = ctypes.c_int()
+    if not PORTABLE:
+        _prctl(PR_GET_CHILD_SUBREAPER, ctypes.addressof(flag))
+    return bool(flag.value)
 
 
 def die_with_parent(signal: int, parent: int) -> None:
