@@ -26,7 +26,7 @@ class ParkedWorker(Worker):
     @classmethod
     def replacing(cls, worker: Worker, state: bytes) -> "ParkedWorker":
         parked = cls(worker.manager, worker.agent, worker.config, worktree=worker.worktree, state=state)
-        parked.assignment = worker.assignment
+        parked.assignment, parked.asked = worker.assignment, worker.asked
         for key in worker.requests:
             parked.requests[key] = parked.kept[key] = LocalReply()
         return parked
@@ -36,8 +36,10 @@ class ParkedWorker(Worker):
         match message:
             case wire.FetchMail():
                 key = events.INBOX
-            case wire.AskUser():
+            case wire.AskUser(request=new):
                 key = events.USER_REPLY
+                if not self.asked or (self.asked.call, self.asked.id) != (new.call, new.id):
+                    self.kept.pop(key, None)  # an approval is only for the call that the user saw
             case wire.CallHallTool():
                 key = message.key
             case _:

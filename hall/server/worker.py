@@ -17,6 +17,7 @@ from hall.core.machine import HallCore
 from hall.core.records import Agent
 from hall.launchers.base import Exit
 from raider_worker.protocol import stream
+from raider_worker.protocol.approvals import Request
 from raider_worker.protocol.envelope import WireError
 from raider_worker.protocol.errors import RaiderError
 from raider_worker.protocol.messages import Assignment
@@ -76,6 +77,7 @@ class Worker:
     last_seen: float = 0
     silent_ticks: int = 0  # not seconds, so that a suspended machine does not look like a hang
     requests: dict[str, PendingReply] = field(default_factory=dict)  # waiting for the core's reply, by key
+    asked: Request | None = None  # its last request to the user
     model_calls: TaskGroup | None = None
     open_calls: set[anyio.CancelScope] = field(default_factory=set)
     connected: anyio.Event = field(default_factory=anyio.Event)  # it has connected, or never will

@@ -51,7 +51,7 @@ class WorkerRequests:
                 worker.requests[message.key] = request
                 apply(self._hall_tool_event(worker, message))
             case wire.AskUser():
-                worker.requests[events.USER_REPLY] = request
+                worker.requests[events.USER_REPLY], worker.asked = request, message.request
                 apply(events.UserAsked(agent, message.request))
             case wire.ListClaimedTasks():
                 claims = agent.tree.board.held_by(agent.id, "in_progress")

@@ -29,6 +29,7 @@ from raider_worker.system.processes import GRACE
 _LAUNCHER_TIMEOUT = 30
 _PLUGIN_TIMEOUT = 10
 _WAKE_TIMEOUT = 15  # for a parked agent that is stopped to get a process, which records the end
+_MEMORY_POLL = 1
 _LEASE_MARGIN = 1  # for a worker to end its commands
 
 SomeWorker = TypeVar("SomeWorker", bound=Worker)
@@ -147,6 +148,7 @@ class Workers:
             with suppress(RaiderError, OSError):  # its next process reports it
                 held.enter_context(lock(path))
             await worker.is_needed.wait()
+            await self._wait_for_memory(worker)
             if agent.node:
                 await self._prepare(worker)
             async with self._starting:
@@ -154,6 +156,17 @@ class Workers:
                     worker.on_exit(Exit("it was not started again in time"))
                 else:
                     await self._launch(worker)
+                    if worker.stopping.is_set():  # so that stopping many needs only a few processes at once
+                        await worker.exit
+
+    async def _wait_for_memory(self, worker: ParkedWorker) -> None:
+        """As for new agents, one always runs, or memory would never be freed."""
+        while self.manager.core.memory_short and not worker.stopping.is_set():
+            if not any(one.is_launched and one.agent.state == "running" for one in self._by_agent.values()):
+                return
+            worker.on_wait("the machine is short of memory")
+            with anyio.move_on_after(_MEMORY_POLL):
+                await worker.stopping.wait()
 
     async def _prepare(self, worker: Worker) -> None:
         agent, failure = worker.agent, None

@@ -41,7 +41,7 @@ KEYS = {
     "ray.listen": Key("HOST:PORT", True, "Where the Hall listens. Default: this node, on any free port."),
     "cancel_grace": Key("seconds", False, "The time between TERM and KILL.", "2"),
     "heartbeat_timeout": Key("seconds", False, "A worker that is silent this long counts as hung.", "30"),
-    "park_after": Key("seconds", False, "An agent that has waited this long gives up its process.", "30"),
+    "park_after": Key("seconds", False, "When a waiting agent gives up its process, or `never`.", "30"),
 }
 
 

@@ -39,7 +39,7 @@ UNTRUSTED_NOTE = "it is left out until you run `hall trust`"
 
 SomeEntry = TypeVar("SomeEntry", bound=ServiceEntry)
 
-_MIN_SECONDS = {"cancel_grace": 0, "heartbeat_timeout": 2, "park_after": 0, "forge_poll_seconds": 0.1}
+_MIN_SECONDS = {"cancel_grace": 0, "heartbeat_timeout": 2, "forge_poll_seconds": 0.1}
 _SECRET = re.compile(r"(?<=[0-9]{3}:)[\w-]{8,}")  # a misplaced token, which an error would quote
 _TOP_KEYS = keys_below("")
 _TELEGRAM_KEYS = keys_below("telegram.")
@@ -59,7 +59,7 @@ class HallConfig(Struct, frozen=True):
     max_fix_rounds: int = 5
     cancel_grace: float = 2.0
     heartbeat_timeout: float = 30.0
-    park_after: float = 30.0
+    park_after: float | None = 30.0
     cluster: ClusterConfig | None = None
     limits: HallLimits = HallLimits()
     warnings: tuple[Problem, ...] = ()
@@ -103,7 +103,7 @@ class _Parser:
         self._check_keys(_TOP_KEYS)
         self._check_keys(keys_below("ray."), "ray")
         raiders = {name: self._raider(name) for name in document.mapping("raiders")}
-        readers: dict[str, Callable[[Value], float]] = {"max_fix_rounds": _rounds}
+        readers: dict[str, Callable[[Value], object]] = {"max_fix_rounds": _rounds, "park_after": _park_after}
         readers |= {key: partial(_seconds, minimum) for key, minimum in _MIN_SECONDS.items()}
         numbers: dict[str, Any] = {
             key: document.convert(read, key)
@@ -242,6 +242,15 @@ def _seconds(minimum: float, value: Value) -> float:
         if minimum <= (seconds := float(text.removesuffix("s"))) <= 86_400:
             return seconds
     raise ValueError(f"expected seconds from {minimum} to 86,400, found {text!r}")
+
+
+def _park_after(value: Value) -> float | None:
+    if as_text(value) == "never":
+        return None
+    try:
+        return _seconds(0, value)
+    except ValueError as error:
+        raise ValueError(f"{error}; `never` turns it off") from None
 
 
 def filter_trusted(entries: Iterable[SomeEntry], root: Path) -> list[SomeEntry]:

@@ -22,6 +22,10 @@ def test_an_empty_file_is_like_none(read, tmp_path, text):
     assert read(text) == HallConfig()
 
 
+def test_parking_can_be_turned_off(read):
+    assert read("park_after: never").park_after is None
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -48,6 +52,7 @@ def test_a_file_reads_the_same_however_it_was_saved(read, text):
         ("raiders:\n  a:\n    model: [x]\n", 3, "raiders.a.model: expected text, found a list"),
         ("just words\n", 1, "the file must be a mapping"),
         *((f"\ncancel_grace: {bad}\n", 2, "seconds from 0") for bad in ("soon", "-1", "nan", "inf", "2,5")),
+        ("park_after: off\n", 1, "`never` turns it off"),
         ("heartbeat_timeout: 1\n", 1, "seconds from 2"),
         (b"\n# caf\xe9\n", 2, "save it as UTF-8"),
     ],
