@@ -109,6 +109,7 @@ def test_a_piped_chat_changes_rules_and_servers_and_resumes_another_session(worl
     assert out.count("  │ +x") == 30 and "… 20 more lines (/unfold 1)" in chat.stderr
     spent = out.pop(-2)  # before the resumed session's next turn
     assert spent.startswith("the session") and " 0 tokens" not in spent
+    assert " 0 tokens" not in world.hall("chat", "--continue", *flags, input="/cost").stdout
     assert out[-4:] == ["two", out[-3], "Choose one with /resume NUMBER.", "one"] and out[-3].endswith(
         "· one"
     )

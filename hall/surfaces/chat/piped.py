@@ -19,6 +19,7 @@ from hall.surfaces.chat.context import CommandContext
 from hall.surfaces.chat.conversation_view import ConversationView, ended_abnormally
 from hall.surfaces.chat.folds import Folds
 from hall.surfaces.chat.rendering import LineRenderer
+from hall.surfaces.chat.session_commands import restore_spend
 from hall.surfaces.chat.shell import run_shell, shell_command
 from hall.surfaces.terminal.base import Output, is_terminal, write_stderr
 from hall.surfaces.terminal.output import Mode, open_output
@@ -66,6 +67,7 @@ class PipedChat:
         self._has_failed = False
 
     async def serve(self, first: str) -> int:
+        restore_spend(self.conversation, self._view)
         with suppress(Quit):
             await self._handle_line(first)
             async for line in _lines():

@@ -49,8 +49,8 @@ def describe_session(session: Overview) -> str:
     return f"{used}{in_use} · {one_line(as_typed(without_briefing(session.prompt or '')), 56)}"
 
 
-def show_recap(conversation: Conversation, view: ConversationView) -> None:
-    """Shows the last turns of a resumed session, and takes over what it has spent."""
+def restore_spend(conversation: Conversation, view: ConversationView) -> None:
+    """The view would otherwise learn a resumed session's total only when its next turn ends."""
     if conversation.session is None:
         return
     with read_store(conversation.setup.request.root) as store:
@@ -58,6 +58,13 @@ def show_recap(conversation: Conversation, view: ConversationView) -> None:
             spend = store.tree(lead.tree_id).spend
             view.tree_state.tokens = spend.usage.tokens
             view.tree_state.set_total(spend.cost)
+
+
+def show_recap(conversation: Conversation, view: ConversationView) -> None:
+    """Shows the last turns of a resumed session."""
+    if conversation.session is None:
+        return
+    restore_spend(conversation, view)
     turns: deque[list[str]] = deque(maxlen=_TURNS_SHOWN)  # a user message and its final answer
     for record in read(SessionStore(conversation.setup.request.root).path(conversation.session)):
         match record:
