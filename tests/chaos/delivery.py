@@ -100,7 +100,7 @@ class Delivery(Round):
         hall = psutil.Process(read_hall_info(self.world.root).pid)
         victims = self.random.choice([["Hall"], ["job"], ["Hall", "job"]])
         jobs = [job for job in hall.children() if {"hall.git", "hall.publishing"} & {*job.cmdline()}]
-        assert jobs, f"no job is running at {moment}"
+        assert {*jobs} - self.idle_job(), f"no job is running at {moment}"
         for process in [hall] * ("Hall" in victims) + jobs * ("job" in victims):
             with suppress(psutil.NoSuchProcess):
                 process.kill()

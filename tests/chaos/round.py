@@ -184,9 +184,20 @@ class Round:
             self.world.hall("resume", self.lead)
         return document
 
+    def idle_job(self):
+        """The one process that a live Hall keeps for its next git job. A job that hangs would be a second."""
+        with suppress(psutil.NoSuchProcess):
+            info = read_hall_info(self.world.root)
+            for child in psutil.Process(info.pid).children() if info else []:
+                if "hall.git" in child.cmdline() and not child.children():
+                    return {child}
+        return set()
+
     def expect_alive(self, count):
         try:
-            eventually(lambda: len(self.world.processes()) == count, seconds=ORPHAN_SECONDS)
+            eventually(
+                lambda: len({*self.world.processes()} - self.idle_job()) == count, seconds=ORPHAN_SECONDS
+            )
         except AssertionError:
             alive = [process.as_dict(["cmdline", "status"]) for process in self.world.processes()]
             raise AssertionError(f"{count} processes should be left, not {alive}") from None
