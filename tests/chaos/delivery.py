@@ -37,12 +37,10 @@ class Delivery(Round):
         self.site, self.mode, self.flags = site, mode, ["--deliver", mode]
         self.has_finished, self.may_finish = Event(), Event()
         self.pulls_before = len(site.pulls())
-        # The check of the run branch waits for as long as this file exists, and writes into it.
+        # A check waits for as long as this file exists, and writes into it.
         self.pause = self.world.folder / "pause-check"
         file = shlex.quote(str(self.pause))
-        wait = (
-            f"case $PWD in */merge_raider_*) while [ -e {file} ]; do echo > {file}.on; sleep 0.01; done; esac"
-        )
+        wait = f"while [ -e {file} ]; do echo > {file}.on; sleep 0.01; done"
         flags = self.game.flags[2:]  # hall_merge needs no permission
         self.game.flags = [flag.replace("merge_check=", f"merge_check={wait}; ") for flag in flags]
         check = next(flag for flag in self.game.flags if flag.startswith("merge_check="))
@@ -76,6 +74,7 @@ class Delivery(Round):
         self.kill_in_checkout(gate, self.until(gate.caught, "the landing"), "checkout")
 
     def strike_check(self):
+        self.until(self.has_finished.is_set, "the lead's answer")  # the next check is the run branch's
         self.pause.touch()
         self.may_finish.set()
         self.until((running := self.pause.with_suffix(".on")).exists, "the check")
