@@ -51,6 +51,7 @@ _COMMAND_MISTAKES = {
     r"^(?:rm|mv|cp|dd|chmod|chown|kill|sudo|curl|wget|ssh|scp|git|gh|npm|npx|pip|docker|kubectl|terraform|aws)"
     r"(?: -[\w-]+)*$": "matches only that command with no further word; end it with :* to match any",
 }
+_ASSIGNS = re.compile(r"(?:export|declare|readonly)[: ]?\*|(?:export |env )?(\w+)=")
 _AGENT_PARAMETER = re.compile(r"(?:description|prompt|run_in_background|name|model|isolation)\s*:")
 _OUTSIDE_SEARCH = "binds sandboxed commands only inside the repository, where `**` is searched"
 
@@ -102,6 +103,8 @@ class _Checker:
     def _grant(self, rule: ParsedRule) -> _Finding | None:
         if not (_is_built_in(rule) or rule.name.startswith("mcp__") or _ABSENT_TOOLS.fullmatch(rule.name)):
             return _typo(rule.name)
+        if rule.applies_to("bash") and _sets_variable(rule.pattern):
+            return _Finding("cannot allow setting a variable, except a harmless one; allow the exact command")
         if rule.is_for_files and rule.pattern.startswith(("//", "~/", "../")):
             top = self._real(rule.pattern.partition("*")[0])
             if not (self.context.contains(top) or paths.is_within(self.context.root.real, top)):
@@ -174,6 +177,15 @@ class _Checker:
 
 def _is_built_in(rule: ParsedRule) -> bool:
     return any(map(rule.applies_to, BUILT_IN_TOOLS))
+
+
+def _sets_variable(pattern: str) -> bool:
+    """Whether a pattern with a wildcard is meant for an assignment that no such pattern covers."""
+    if not ("*" in pattern and (found := _ASSIGNS.match(pattern))):
+        return False
+    from raider_worker.permissions.shell.script import Script  # the parser is slow to load
+
+    return Script(f"{found[1] or 'ANY'}=1 true").opaque
 
 
 def _typo(name: str) -> _Finding | None:

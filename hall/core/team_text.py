@@ -245,9 +245,13 @@ def sent_back(merge: Merge, result: MergeResult) -> str:
         return f"Your work was not delivered: {error}\n\n{remedy} If you cannot, change nothing and say why."
     return (
         f"Your work was not merged: {_error_with_target_note(merge, result)}\n\n"
-        f"Your worktree now has the latest {merge.target} merged in. {remedy} "
+        f"Your worktree now has the latest {merge.target} merged in. {updated_files(result)}{remedy} "
         "If you cannot, change nothing and say why: that ends the merge."
     )
+
+
+def updated_files(result: MergeResult) -> str:
+    return f"That changed {_listed(result.updated)}: read again before you edit. " * bool(result.updated)
 
 
 def merge_abandoned(merge: Merge, result: MergeResult, no_retry_reason: str, answer: str) -> str:

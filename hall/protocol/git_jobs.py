@@ -174,6 +174,7 @@ class MergeResult(Struct, frozen=True, kw_only=True):
     head: str = ""  # of the target afterwards
     commits: list[Commit] = []  # the newest 50, without merge commits; none if the target had them all
     removed: bool = False  # the worktree and its branch
+    updated: list[str] = []  # the files that changed in the worktree as it was prepared for a fix
     prepare_error: str = ""  # why the worktree could not be prepared for a fix
     tree: str = ""  # the git tree that failed the check
     goal: Literal["passed", "failed"] | None = None  # None: the job has not run it

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from raider_worker.permissions.decision import HARMLESS, decide_permission
 from raider_worker.permissions.frozen_writes import FrozenWrites
-from raider_worker.permissions.hidden_files import hidden_file_filter
+from raider_worker.permissions.hidden_files import hidden_file_filter, may_hide_below
 from raider_worker.permissions.policy_summary import list_rules, rule_texts
 from raider_worker.permissions.rules import is_valid_rule
 from raider_worker.permissions.subjects import string_argument
@@ -105,6 +105,9 @@ class Gate:
             self._hidden = self.policy, hidden_file_filter(self.policy, self._root, self._worktree)
         return self._hidden[1](path)
 
+    def may_hide_below(self, folder: str) -> bool:
+        return may_hide_below(folder, self.policy, self._root, self._worktree)
+
     def with_grants(self) -> Policy:
         granted = (Rule(text, "an approval") for text in self._grants)
         return replace(self.policy, allow=(*self.policy.allow, *granted))
@@ -119,6 +122,7 @@ class Gate:
         source: str = "built in",
         opinion: Opinion | None = None,
         allowed: Sequence[str] = (),
+        on_ask: Callable[[], None] = lambda: None,
     ) -> None:
         """Raises ToolError unless the call is allowed or approved. `allowed` are rules for this call only."""
         policy = with_allowed(self.policy, (Rule(text, "its skill") for text in allowed))
@@ -135,6 +139,8 @@ class Gate:
             if (to_send := await self._verdict_to_send(verdict, policy, action, decide)) is None:
                 return
             verdict = self._asked[call.label] = to_send
+            if verdict.decision == "ask":
+                on_ask()
         try:
             reply = await self.consult(request_for(action, verdict, call.label, source, self.policy.mode))
         finally:

@@ -171,6 +171,11 @@ class PathPattern:
         inside = (top for top in self._tops if is_within(top, checkout) and not is_within(top, worktree))
         return self._tops | {worktree + top[len(checkout) :] for top in inside}
 
+    def may_match_below(self, folder: str) -> bool:
+        """Whether a path below `folder` could match, whichever files exist."""
+        tops = self.tops(self._context.worktree_containing(folder))
+        return bool(self._progress(folder)) or any(may_be_within(top, folder) for top in tops)
+
     def matches_below(self, folder: str, scanner: DirectoryScanner) -> bool:
         """Whether a file below `folder` matches; also if there are too many to tell."""
         tops = self.tops(self._context.worktree_containing(folder))

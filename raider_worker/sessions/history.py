@@ -52,6 +52,7 @@ class History:
         self.runs = 0
         self.calls = 0
         self.open_calls: dict[str, ToolCall] = {}  # by label: the last step's calls without a result
+        self.unanswered: set[str] = set()  # the labels of calls whose approval was never answered
         self.caller = ""  # the id of the agent that made them: missions share a session
         self.spawns: dict[str, str] = {}  # a background subagent's id: the arguments that started it
         self.lost_shells: dict[str, str] = {}  # an interrupted run's shells, each with its call's id
@@ -89,6 +90,10 @@ class History:
                 self.handed = min(record.count, len(self.messages))
             case records.ResultsHanded():
                 self.unhanded_results.difference_update(record.ids)
+            case records.ToolAsked():
+                self.unanswered.add(record.call)
+            case records.ToolAnswered():
+                self.unanswered.discard(record.call)
             case records.ToolReturned() if call := self.open_calls.pop(record.call, None):
                 self._add_result(call, record)
             case records.Compacted():

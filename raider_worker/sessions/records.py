@@ -94,6 +94,16 @@ class ToolCalled(Line, kw_only=True, tag="tool.call"):
     arguments: Any
 
 
+class ToolAsked(Line, kw_only=True, tag="tool.asked"):
+    """A call waits for its approval. It does not run before a `ToolAnswered` is on the disk."""
+
+    call: str
+
+
+class ToolAnswered(Line, kw_only=True, tag="tool.answered"):
+    call: str
+
+
 class SeenVersion(Struct, frozen=True, omit_defaults=True):
     """The version of a file that an agent has read or written."""
 
@@ -177,6 +187,8 @@ Record = (
     | Handed
     | ResultsHanded
     | ToolCalled
+    | ToolAsked
+    | ToolAnswered
     | ToolReturned
     | Compacted
     | ImagesDropped

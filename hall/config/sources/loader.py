@@ -15,6 +15,7 @@ from hall.config.columns import HOME_ONLY
 from hall.config.entries import Config, Entry, Ignored
 from hall.config.errors import ConfigFileError
 from hall.config.flags import Flags
+from hall.config.hall_file.keys import keys_below
 from hall.config.limit_names import why_refused_in_settings
 from hall.config.parsers.values import SkillSource, read_value
 from hall.config.sources.claude.hook_switches import select_hooks
@@ -211,6 +212,9 @@ class _Reader:
             name = re.sub(r"(?s)([:=\s]).+", r"\1…", key[:80])
             if name.rpartition(".")[2] in ("permissions", "deny", "ask"):  # ignoring it would be unsafe
                 cause = f"{name} belongs at the top level, as `permissions:` with its lists below it"
+                if self.file is None:
+                    option = f"permissions.{'ask' if name.endswith('ask') else 'deny'}"
+                    cause = f"{name} is not a setting; use -o {option}=RULE, or `permissions:` in {FILE}"
                 raise ReadError(cause, line)
             if key not in (*SETTINGS, *UNUSED_KEYS):
                 given = self.document.mapping(*path[:-1])[path[-1]]
@@ -237,6 +241,8 @@ class _Reader:
             return "is ignored here; it belongs at the top level, not indented"
         if key in SETTINGS:
             return None
+        if key in keys_below("raiders.NAME."):
+            return "is not a setting and is ignored; it is a raider's key in .raider-hall.yml"
         guess = _guess(key, section)
         return "is not a setting and is ignored" + (f"; did you mean {guess}?" if guess else "")
 

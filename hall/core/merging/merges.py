@@ -180,7 +180,7 @@ def _miss_goal(hall: HallState, merge: Merge, result: git_jobs.MergeResult) -> N
     verdict = git_jobs.GoalResult(status="failed", detail=result.detail) if merge.is_wanted else None
     is_updated = merge.lands and not result.prepare_error
     note = f"That was with the latest {merge.target}, which is now merged into your worktree. " * is_updated
-    is_sent_back = goals.judge(hall, lead, verdict, note)
+    is_sent_back = goals.judge(hall, lead, verdict, note + team_text.updated_files(result))
     merge_results.fail(hall, merge, "check_failed", why)
     if failure := lead.own_branch.failure:
         failure.sent_back = is_sent_back

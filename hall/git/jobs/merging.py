@@ -179,8 +179,13 @@ def _prepare_for_fix(worktree: ManagedWorktree, job: MergeJob, result: MergeResu
     try:
         if not worktree.exists:
             create_worktree(worktree, OpenJob(name=job.name, commands=job.commands))
-        conflicts = merge_target(worktree, job.target, job.message).conflicts
-        return replace(result, files=conflicts or result.files, sent_back_as=_fingerprint(worktree, result))
+        before = worktree.git("rev-parse", "HEAD")
+        update = merge_target(worktree, job.target, job.message)
+        if update.changed:
+            files = worktree.git.entries("diff", "--name-only", "--no-renames", before, "--")
+            result = replace(result, updated=[to_utf8(path) for path in files])
+        files = update.conflicts or result.files
+        return replace(result, files=files, sent_back_as=_fingerprint(worktree, result))
     except (RaiderError, OSError) as error:
         return replace(result, prepare_error=to_utf8(f"its worktree cannot be prepared: {error}"))
 

@@ -14,9 +14,9 @@ from raider_worker.protocol.conversation import ToolCall, well_formed
 from raider_worker.protocol.messages import AskUser, Assignment, CallHallTool, WorkerMessage
 from raider_worker.protocol.redaction import REDACTED, redact
 from raider_worker.protocol.tool_calls import Call, Result, ToolError
-from raider_worker.sessions.history import OUTCOME_UNKNOWN
+from raider_worker.sessions.history import HALL_CALL_PREFIX, OUTCOME_UNKNOWN
 from raider_worker.sessions.journal import Journal
-from raider_worker.sessions.records import CallStatus, ToolCalled, ToolReturned
+from raider_worker.sessions.records import CallStatus, ToolAnswered, ToolAsked, ToolCalled, ToolReturned
 from raider_worker.system.worktree_bounds import require_intact
 from raider_worker.tools.aliases import normalize
 from raider_worker.tools.argument_repair import Repaired, parse_arguments, repair
@@ -27,6 +27,7 @@ from raider_worker.transport.link import Link
 
 _SHOWN_CHARACTERS = 1000
 _HOLDS_KEY = f"{REDACTED} stands for a key, which this would destroy. Edit around it with edit_file."
+_NOT_RUN = "Not run: you were interrupted while {} waited for approval. Make it again if you still need it."
 _CANCELLED = "This call was cancelled before it finished."
 
 
@@ -61,11 +62,18 @@ class ToolCallRunner:
 
     async def recover(self) -> None:
         """After a crash, only calls that the Hall deduplicates by key are safe to repeat."""
-        ours = self.journal.history.caller == self.job.agent_id
+        ours, is_behind = self.journal.history.caller == self.job.agent_id, False
         for label, tool_call in self._open_calls():
             tool = self.toolbox.find(tool_call.name)
-            if not (ours and tool and tool.replayable):
+            is_replayable, was_asking = tool and tool.replayable, label in self.journal.history.unanswered
+            if not is_replayable and (was_asking or is_behind):
+                waiter = "this call" if was_asking else "a call before this one"
+                self.record_result(label, tool_call, "failed", Result(_NOT_RUN.format(waiter)))
+            elif not (ours and is_replayable):
                 self.record_result(label, tool_call, "unknown", Result(OUTCOME_UNKNOWN))
+            # An outside program's calls do not wait for each other.
+            if was_asking and tool and not (tool.concurrent or tool_call.id.startswith(HALL_CALL_PREFIX)):
+                is_behind = True
         await self.run()
 
     def only_waits_for(self, requests: list[WorkerMessage]) -> bool:
@@ -156,7 +164,21 @@ class ToolCallRunner:
         opinion = await self.plugins.opinion(name, arguments)
         if tool.answers and not (opinion and opinion.decision == "deny"):
             return
-        await self.gate.require(name, arguments, call, tool.effects, source=tool.source, opinion=opinion)
+        on_ask = partial(self.journal.write, ToolAsked(call=call.label))
+        try:
+            await self.gate.require(
+                name, arguments, call, tool.effects, source=tool.source, opinion=opinion, on_ask=on_ask
+            )
+        except ToolError:
+            self._record_answer(call.label)
+            raise
+        self._record_answer(call.label)
+
+    def _record_answer(self, label: str) -> None:
+        """Synced, since without it a recovery says that this call and those after it have not run."""
+        if label in self.journal.history.unanswered:
+            self.journal.write(ToolAnswered(call=label))
+            self.journal.sync()
 
     def _redacted(self, result: Result) -> Result:
         clean = partial(redact, fingerprints=self.job.fingerprints)

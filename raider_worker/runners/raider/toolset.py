@@ -94,6 +94,7 @@ class Toolset:
             self.gate.hides,
             self.job.worktree,
             self.shell.temp,
+            may_hide_below=self.gate.may_hide_below,
         )
         self.tool_names: list[str] = []
         has_shell = self._is_chosen("bash") and self.job.role.tools.is_inherited("bash")

@@ -182,7 +182,7 @@ class _Files:
             rows = [entry.name + "/" * os.path.isdir(entry) for entry in entries[:MAX_LISTED]]
             if len(entries) > MAX_LISTED:
                 rows.append(f"[{len(entries) - MAX_LISTED} more. Use glob to pick files by name.]")
-            return "\n".join(rows) or f"No files.{walk.note_on_ignored()}"
+            return "\n".join(rows) or f"No files.{walk.note_on_ignored()}{walk.note_on_hidden()}"
 
         return await run_with_deadline(listing, "Use glob to pick files by name.")
 

@@ -117,7 +117,7 @@ def _glob(workspace: Workspace, arguments: Glob, clock: Deadline) -> str:
     rows = [workspace.show(Path(path)) for path in islice(shown, MAX_ROWS + 1)]
     if len(rows) > MAX_ROWS:
         rows[-1] = "[More files match. Narrow the pattern or the path.]"
-    return "\n".join(rows) or f"No files found.{walk.note_on_ignored()}"
+    return ("\n".join(rows) or f"No files found.{walk.note_on_ignored()}") + walk.note_on_hidden()
 
 
 class _Search:
@@ -152,7 +152,7 @@ class _Search:
             rows.append(f"[The results end at row {total}, before offset {offset}.]")
         if self._too_large:
             rows.append(f"[Not searched, as over {MAX_FILE >> 20} MB: {self._too_large} files. Use bash.]")
-        return "\n".join(rows)
+        return "\n".join(rows) + self._walk.note_on_hidden()
 
     def _rows(self) -> Iterator[str]:
         if not self._start.is_dir():

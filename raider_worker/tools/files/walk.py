@@ -50,7 +50,7 @@ class Walk:
     """
 
     def __init__(self, workspace: Workspace, start: Path, clock: Deadline) -> None:
-        self._hidden = workspace.hidden
+        self._hidden, self._may_hide_below = workspace.hidden, workspace.may_hide_below
         self._root = workspace.root if start.is_relative_to(workspace.root) else start
         if worktree := regex.match(rf"(?s).*/{regex.escape(WORKTREES)}/[^/]+", str(start)):
             self._root = max(self._root, Path(worktree[0]))  # the deeper one
@@ -100,6 +100,11 @@ class Walk:
 
     def relative(self, path: str) -> str:
         return path[self._start_size :]
+
+    def note_on_hidden(self) -> str:
+        """The same whether or not a hidden file exists or matches."""
+        applies = self._start.is_dir() and self._may_hide_below(str(self._start))
+        return "\n[A Read rule applies in this folder. Any files that it covers are left out.]" * applies
 
     def note_on_ignored(self) -> str:
         folders = filter(self._may_ignore_files, self._under_rules)

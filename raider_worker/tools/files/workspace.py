@@ -31,11 +31,12 @@ class Workspace:
         hidden: Callable[[str], bool] = lambda _: False,
         worktree: Worktree | None = None,
         temp: PrivateTemp | None = None,
+        may_hide_below: Callable[[str], bool] = lambda _: False,
     ) -> None:
         self._temp = temp
         self._worktree = worktree
         self.root = Path(os.path.realpath(root))
-        self.hidden = hidden
+        self.hidden, self.may_hide_below = hidden, may_hide_below
         self._own = [self.root, *(Path(os.path.realpath(folder)) for folder in writable)]
         self._readable = readable
 

@@ -9,7 +9,9 @@ def test_only_a_fix_that_passes_comes_back_and_without_the_targets_other_files(r
     folder = jobs.open("a", {"one.txt": "a\n", "kept.txt": "a\n", "dropped.txt": "a\n"})
     before = jobs.close().head
     tip = commit_files(root, {"two.txt": "main\n"})
-    fix = {"fix_base": before, "sent_back_as": jobs.merge(check=CHECK, send_back=True).sent_back_as}
+    sent_back = jobs.merge(check=CHECK, send_back=True)
+    assert sent_back.updated == ["two.txt"]
+    fix = {"fix_base": before, "sent_back_as": sent_back.sent_back_as}
     (folder / "dropped.txt").unlink()
     assert jobs.merge(check=CHECK, **fix).status == "check_failed"
     write_files(folder, {"one.txt": "fixed\n"})
