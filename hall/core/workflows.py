@@ -20,7 +20,10 @@ from raider_worker.protocol.outcome import Outcome
 from raider_worker.protocol.tool_calls import Result
 
 # After these failures the conversation is still sound, so continuing it saves what it has cost.
-_CONTINUED = ("budget", "timeout", "crash", "hang", "engine_error", "max_iterations", "login", "plan_limit")
+_CONTINUED = (
+    *("budget", "timeout", "max_iterations", "plan_limit"),
+    *("crash", "hang", "engine_error", "login", "worktree"),
+)
 _CANCELLED = Outcome("cancelled", "stopped", "the workflow has cancelled its step")
 _TRY_AGAIN = "Your work has not passed the Hall's check. Continue the task, and describe the whole change."
 UNWANTED = Outcome("cancelled", "stopped", "the workflow no longer asks for it")
