@@ -163,7 +163,7 @@ class Session(Process):
         self.id, self.params, self.cwd = session_id, params, Path(params["cwd"])
         self.mode, self.is_busy, self.stop_reason, self.usage = "auto", False, "end_turn", None
         self.cancelled, self.steered, self._clients = threading.Event(), [], {}
-        self.prompt = ""
+        self.prompt, self.steering = "", threading.Lock()
         _sessions[self.id] = self
 
     @property
