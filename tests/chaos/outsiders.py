@@ -80,7 +80,8 @@ def take_turn(agent, children):
         agent.call_model(f"TASK {name}", model="test-model")
     if agent.once(name):
         agent.run(f"{STRAY} sleep 0.1")
-    for child in children[name]:
+
+    def look_after(child):
         if child not in call("hall_status"):
             call("agent", description="work", prompt=f"TASK {child}", name=child, run_in_background=True)
         known = without_last_words("\n".join(agent.heard))
@@ -89,6 +90,12 @@ def take_turn(agent, children):
             note = f"NOTE {child} {uuid.uuid4().hex};"
             if call("send_message", to=child, message=note).startswith("Sent"):
                 agent.note({"to": child, "text": note})
+
+    while True:
+        for child in children[name]:
+            look_after(child)
+        if not agent.needs_another_step():
+            break
     known = without_last_words("\n".join(agent.heard))
     is_done = all(f"REPORT {child} " in known for child in children[name])
     agent.say(f"REPORT {name} {uuid.uuid4().hex};" if is_done else "Waiting for the others.")

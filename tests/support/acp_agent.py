@@ -181,6 +181,12 @@ class Session(Process):
         append(f"{self.id}.session", {"sessionUpdate": "user_message_chunk", "content": content})
         return content["text"]
 
+    def needs_another_step(self):
+        """True if it was steered since it last asked. Otherwise the turn takes no more steering."""
+        with self.steering:
+            self.is_busy, self.steered = bool(self.steered), []
+            return self.is_busy
+
     def check_cancelled(self):
         if self.cancelled.is_set():
             raise Cancelled
@@ -336,9 +342,10 @@ def prompt(params):
 
 def steer(params):
     session = _sessions[params["sessionId"]]
-    if not session.is_busy:
-        return {"outcome": "promptRequired", "reason": "noRunningTurn"}
-    session.steered.append(session.hear(params["prompt"]))
+    with session.steering:
+        if not session.is_busy:
+            return {"outcome": "promptRequired", "reason": "noRunningTurn"}
+        session.steered.append(session.hear(params["prompt"]))
     return {"outcome": "injected"}
 
 
