@@ -18,4 +18,5 @@ class Worktree(Struct, frozen=True, kw_only=True):
     variables: dict[str, str | None] = {}  # that its commands need set, or with None unset
     # For its commands alone, not for the worker: they lead to programs and code that the agent can change.
     command_variables: dict[str, str] = {}
+    is_clean: bool = False  # it was just checked out, and no setup or earlier work has changed it
     notes: list[str] = []  # sentences for the agent on what could not be supplied

@@ -7,7 +7,7 @@ from hall.git import ports
 from hall.git.command import to_utf8
 from hall.git.commits.committer import describe_hooks
 from hall.git.environment import command_variables, git_variables
-from hall.git.ignored_files import mark_start, restore_ignored
+from hall.git.ignored_files import mark_start, restore_ignored, saved_files
 from hall.git.measuring import bases_of, fork_point
 from hall.git.provisioning.provision import provision
 from hall.git.repository import Repository
@@ -41,6 +41,7 @@ def open_worktree(repository: Repository, job: OpenJob) -> OpenResult:
             checkout=str(repository.checkout),
             variables={**git_variables(worktree), **claimed},
             command_variables=command_variables(worktree, sandboxed=job.commands.sandbox is not None),
+            is_clean=created and not (job.commands.setup or saved_files(worktree)),
             notes=[*worktree.record.notes, *describe_hooks(repository, job.target), ports.describe(claimed)],
         )
         head = repository.tip(worktree.branch) if is_run_worktree(job.name) else None

@@ -148,6 +148,8 @@ class EnvironmentNotes:
         """Runs git like the agent's own commands, so inside its sandbox if it has one."""
         if not find_repository(self._folder):
             return ["Git: the workspace is not in a repository."]
+        if branch_name := self._untouched_branch():  # in a new checkout, `git status` hashes every file
+            return _describe_changes(branch_name, [])
         settings = [word for setting in _GIT_SETTINGS for word in ("-c", setting)]
         hidden = [f":(exclude){name}" for name in _HIDDEN if self._job.settings.sandbox]
         command = ["git", "--no-optional-locks", *settings, *_STATUS, "--", ":/", *hidden]
@@ -160,9 +162,23 @@ class EnvironmentNotes:
             return [f"Git: its state is unknown, because `git status` {why}"]
         name = "none (detached HEAD)" if branch["detached"] else branch["name"][:MAX_LINE]
         changes = [line[:MAX_LINE] for line in _CHANGE.findall(status.output)]
-        return [
-            f"Git branch: {name}" + ", with no commit yet" * bool(branch["unborn"]),
-            "Uncommitted changes at this point:" + " none" * (not changes),
-            *changes[:MAX_CHANGES],
-            *["(and more; git status lists them all)"] * (len(changes) > MAX_CHANGES),
-        ]
+        return _describe_changes(name + ", with no commit yet" * bool(branch["unborn"]), changes)
+
+    def _untouched_branch(self) -> str | None:
+        """The branch of a clean worktree, unless the model, a hook or a plugin may have changed it since."""
+        job = self._job
+        may_have_changed = (
+            self._environment or job.is_conversation or job.settings.hooks or job.settings.plugins
+        )
+        return (
+            job.worktree.branch if job.worktree and job.worktree.is_clean and not may_have_changed else None
+        )
+
+
+def _describe_changes(branch: str, changes: list[str]) -> list[str]:
+    return [
+        f"Git branch: {branch}",
+        "Uncommitted changes at this point:" + " none" * (not changes),
+        *changes[:MAX_CHANGES],
+        *["(and more; git status lists them all)"] * (len(changes) > MAX_CHANGES),
+    ]

@@ -5,7 +5,7 @@ import pytest
 
 from hall.git.layout import worktree_path
 from hall.git.provisioning import provision
-from hall.protocol.git_jobs import OpenJob, branch_of, worktree_name
+from hall.protocol.git_jobs import Commands, OpenJob, branch_of, worktree_name
 from raider_worker.protocol.errors import RaiderError
 from tests.support.git import commit_files, git, make_repository, write_files
 from tests.support.programs import not_on_macos
@@ -37,6 +37,12 @@ def test_a_worktree_starts_from_the_parents_head_and_comes_back(jobs, root):
 
     jobs.root = root.rename(root.with_name("moved"))
     assert git(jobs.open("child"), "branch", "--show-current") == "worktree-child"
+
+
+def test_only_a_new_worktree_without_a_setup_is_known_to_be_clean(jobs):
+    assert jobs.do(OpenJob, "plain").worktree.is_clean
+    assert not jobs.do(OpenJob, "plain").worktree.is_clean
+    assert not jobs.do(OpenJob, "set-up", commands=Commands(setup="touch made")).worktree.is_clean
 
 
 def test_a_creation_that_was_cut_off_is_done_again(jobs, root, monkeypatch):

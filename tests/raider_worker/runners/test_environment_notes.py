@@ -12,6 +12,7 @@ from raider_worker.protocol.policy import Fence, Policy, Rule
 from raider_worker.protocol.role import Role
 from raider_worker.protocol.settings import Limits, Sandbox, Settings
 from raider_worker.protocol.tool_names import ToolChoice
+from raider_worker.protocol.worktree import Worktree
 from raider_worker.runners.raider.run import Run
 from tests.hall.gateway.engines.calling import calling
 from tests.support.git import git, make_repository, write_files
@@ -136,6 +137,22 @@ async def test_every_state_of_a_repository_is_named(root, tmp_path):
     assert "not in a repository" in await told(plain)
     git(plain, "init", "-qb", "v1.0")
     assert "Git branch: v1.0, with no commit yet" in await told(plain)
+
+
+async def test_a_clean_worktree_needs_no_git_status_until_the_model_has_worked(root):
+    paths = {
+        "path": root,
+        "root": root,
+        "checkout": root,
+        "git_dir": root / ".git",
+        "common_dir": root / ".git",
+    }
+    worktree = Worktree(**{key: str(path) for key, path in paths.items()}, branch="main", is_clean=True)
+    (root / "unseen").touch()
+    steps = [calls(bash("seq 2000"), usage=(9000, 1)), calls(bash("seq 2001"), usage=(9000, 1))]
+    requests = await run(root, *steps, job={"worktree": worktree}, limits=Limits(max_context_tokens=2000))
+    assert "Git branch: main\nUncommitted changes at this point: none" in requests[0].notes[0]
+    assert any("?? unseen" in note for note in requests[-1].notes)  # after a compaction
 
 
 async def test_whoever_merges_is_told_the_merge_check(root):
