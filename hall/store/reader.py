@@ -15,7 +15,7 @@ from hall.core.flat_records import CallRecord, MailRecord
 from hall.core.records import Agent, Tree
 from hall.core.tasks import Task
 from hall.store import spend
-from hall.store.schema import OPEN_PULL_REQUEST, TABLES, has_tables, store_errors, store_path
+from hall.store.schema import ISOLATED, OPEN_PULL_REQUEST, TABLES, has_tables, store_errors, store_path
 from raider_worker.protocol.conversation import well_formed
 from raider_worker.protocol.errors import RaiderError, UsageError
 from raider_worker.protocol.mail import Mail
@@ -209,7 +209,7 @@ class Reader:
 
     def isolated(self) -> list[Agent]:
         """The agents that have or have had a worktree."""
-        return self._agents(f"{_field('branch')} IS NOT NULL")
+        return self._agents(ISOLATED)
 
     def events(self, after: int, lead: str | None = None) -> list[StoredEvent]:
         """The next page of events: of one lead and all below it, or of the whole Hall."""

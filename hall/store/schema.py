@@ -52,8 +52,12 @@ OPEN_PULL_REQUEST = """(
     parent IS NULL AND json_extract(CAST(data AS TEXT), '$.delivery.url') != ''
     AND json_extract(CAST(data AS TEXT), '$.delivery.state') IN ('working', 'opened', 'failed')
 )"""
-# Earlier releases can use a store that has this index, so it needs no new format.
-ADD_INDEX = f"CREATE INDEX IF NOT EXISTS open_pull_requests ON agents (number) WHERE {OPEN_PULL_REQUEST};"
+ISOLATED = "json_extract(CAST(data AS TEXT), '$.branch') IS NOT NULL"
+# Earlier releases can use a store that has these indexes, so it needs no new format.
+ADD_INDEXES = f"""
+CREATE INDEX IF NOT EXISTS open_pull_requests ON agents (number) WHERE {OPEN_PULL_REQUEST};
+CREATE INDEX IF NOT EXISTS isolated_agents ON agents (number) WHERE {ISOLATED};
+"""
 
 
 def store_path(root: Path) -> Path:

@@ -23,7 +23,7 @@ from hall.core.tasks import Task
 from hall.protocol.accounting import DAY_SECONDS, LastDay
 from hall.store import spend
 from hall.store.reader import Reader, StoredEvent
-from hall.store.schema import ADD_INDEX, TABLES, describe_error, has_tables, store_errors, store_path
+from hall.store.schema import ADD_INDEXES, TABLES, describe_error, has_tables, store_errors, store_path
 from raider_worker.protocol import stream
 from raider_worker.system.state_folders import private_opener
 
@@ -61,7 +61,7 @@ class Store(Reader):
         with store_errors("write", path), ExitStack() as on_error:
             open(path, "ab", opener=private_opener).close()
             db = on_error.enter_context(closing(sqlite3.connect(path, isolation_level=None, timeout=10)))
-            db.executescript(_SETTINGS + ("" if has_tables(db, path) else TABLES) + ADD_INDEX)
+            db.executescript(_SETTINGS + ("" if has_tables(db, path) else TABLES) + ADD_INDEXES)
             spend.prepare(db)
             last = db.execute("SELECT seq, upto FROM events ORDER BY seq DESC LIMIT 1").fetchone()
             on_error.pop_all()
