@@ -49,7 +49,7 @@ def merge_target(
     intent, conflicts = Intent(worktree.branch, ours, theirs), []
     text = merge_message(repository.git, ours, theirs, f"Merge {target}")
     if repository.count(ours, joined := with_originals(repository, theirs, ours)):
-        with scratch_at(repository, worktree.name, ours) as scratch:
+        with scratch_at(repository, ours) as scratch:
             other = ref if joined == theirs else joined  # conflict markers show it
             if conflicts := merge(scratch.committing, other, text):
                 theirs = scratch.git("rev-parse", "MERGE_HEAD")

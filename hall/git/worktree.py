@@ -218,7 +218,7 @@ def write_atomic(file: Path, text: str) -> None:
 
 
 @contextmanager
-def scratch_at(repository: Repository, name: str, commit: str) -> Iterator[ManagedWorktree]:
+def scratch_at(repository: Repository, commit: str) -> Iterator[ManagedWorktree]:
     """A worktree with exactly the files of `commit`, in which a merge is made and checked."""
     with _free_scratch(repository) as scratch:
         if repository.owner.is_hall:

@@ -61,7 +61,7 @@ def run_hook(
 ) -> None:
     """Runs another hook, such as pre-push, on the files of `commit`. Raises CommandError."""
     if hooks := find_hooks(worktree.repository, [name]):
-        with scratch_at(worktree.repository, worktree.name, commit) as scratch:
+        with scratch_at(worktree.repository, commit) as scratch:
             draft = Draft(commit, [commit], worktree.branch)
             ending = HookRunner(scratch, commands, hooks).run(name, draft, *arguments, stdin=stdin)
         if ending.failure:

@@ -16,7 +16,7 @@ def revert_commit(repository: Repository, job: RevertJob) -> RevertResult:
     for _, after in job.landed:
         if not repository.git.commit_at(after):
             raise RefusedError(f"the commit {after[:12]} that landed is no longer in the repository")
-    with scratch_at(repository, job.name, job.tip) as scratch:
+    with scratch_at(repository, job.tip) as scratch:
         git = scratch.git.using(repository.identity)
         for before, after in reversed(job.landed):
             whole = git("commit-tree", "-p", before, "-m", "Landed", f"{after}^{{tree}}")

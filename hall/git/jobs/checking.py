@@ -44,7 +44,7 @@ def _prepare_and_check(worktree: ManagedWorktree, job: CheckJob) -> MergeResult:
     if not (base := fork_point(repository, head, bases)):
         raise RaiderError(f"the branch {worktree.branch} shares no commit with its base")
     keep = [*bases, *filter(None, [job.pushed and repository.git.commit_at(job.pushed)])]
-    with scratch_at(repository, worktree.name, head) as scratch:
+    with scratch_at(repository, head) as scratch:
         committer = Committer(scratch, CommitRules(repository), job.commands, worktree.branch)
         try:
             if put_back := frozen.touched(scratch, job.commands.protect, head, keep):

@@ -40,7 +40,7 @@ def _check_branch(repository: Repository, job: GoalJob) -> None:
         commit = repository.tip(worktree.branch) or (job.start and repository.git.commit_at(job.start))
         if not (commit := commit or repository.head_of(job.parent, job.target)):
             raise RaiderError(f"the branch {worktree.branch} no longer exists")
-        with scratch_at(repository, job.name, commit) as scratch:
+        with scratch_at(repository, commit) as scratch:
             frozen.check_branch(scratch, job, job.commands.protect, commit)
             if job.goal:
                 provision(scratch, job.commands)

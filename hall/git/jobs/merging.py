@@ -48,7 +48,7 @@ def merge_branches(repository: Repository, first: MergeJob) -> MergeResult:
             earlier = recover(repository, TARGET)
             _merge(repository, Target(repository, first.target), jobs, results)
         except _REFUSALS as error:
-            results = dict.fromkeys(results, MergeResult(status="refused", detail=to_utf8(error)))
+            results = dict.fromkeys(results, _refused(error))
         return _together([_settle(repository, job, results[job.name], earlier) for job in jobs])
 
 
@@ -57,7 +57,7 @@ def check_target(repository: Repository, job: TargetCheckJob) -> TargetCheckResu
     clear_stale_scratch(repository)
     if not (tip := repository.tip(job.target)):
         raise RaiderError(f"the branch {job.target} no longer exists")
-    with scratch_at(repository, job.name, tip) as scratch:
+    with scratch_at(repository, tip) as scratch:
         provision(scratch, job.commands)
         try:
             run_command("the check", job.commands.check, scratch, job.commands)
@@ -72,7 +72,7 @@ def _merge(repository: Repository, target: Target, jobs: list[MergeJob], results
         try:
             found = _candidate(ManagedWorktree(repository, job.name), target, job)
         except _REFUSALS as error:
-            found = MergeResult(status="refused", detail=to_utf8(error))
+            found = _refused(error)
         if isinstance(found, Candidate):
             candidates.append(found)
         else:
@@ -91,7 +91,7 @@ def _attempt(
     repository: Repository, target: Target, tip: str, candidates: list[Candidate], results: Results
 ) -> bool:
     """False if the target has moved meanwhile."""
-    with scratch_at(repository, candidates[0].job.name, tip) as scratch:
+    with scratch_at(repository, tip) as scratch:
         chain = Chain(scratch, target, tip)
         results |= {each.job.name: chain.add(each) for each in candidates}
         if not (linked := [each for each in candidates if each.job.name in chain.links]):
@@ -99,12 +99,12 @@ def _attempt(
         try:
             failure = chain.check(linked[0])
         except _REFUSALS as error:
-            failure = MergeResult(status="refused", detail=to_utf8(error))
+            failure = _refused(error)
     try:
         if failure is None:
             return _land(repository, target, chain, results)
     except _REFUSALS as error:
-        failure = MergeResult(status="refused", detail=to_utf8(error))
+        failure = _refused(error)
     if linked[1:]:
         failure = replace(POSTPONED, suspected=True, tree=failure.tree, detail=failure.detail)
     results |= dict.fromkeys(chain.links, failure)
@@ -120,6 +120,10 @@ def _land(repository: Repository, target: Target, chain: Chain, results: Results
     known = [result if name in chain.links else POSTPONED for name, result in results.items()]
     repository.owner.announce(replace(_together(known), head=chain.end))
     return target.advance(chain.tip, chain.end, landing_reason(chain.links))
+
+
+def _refused(error: Exception) -> MergeResult:
+    return MergeResult(status="refused", detail=to_utf8(error))
 
 
 def _together(results: list[MergeResult]) -> MergeResult:

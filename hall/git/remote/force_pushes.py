@@ -40,7 +40,7 @@ def follow_force_push(worktree: ManagedWorktree, pushed: str, tip: str, message:
         raise refusal(problem)
     if repository.git("rev-list", "--merges", f"{removed}..{head}", "--"):
         raise refusal("it has a merge commit, whose own changes would be lost")
-    with scratch_at(repository, worktree.name, head) as scratch:
+    with scratch_at(repository, head) as scratch:
         git = scratch.committing.using(settings={"rebase.updateRefs": "false"})
         try:
             git("rebase", "-q", "--merge", "--no-autosquash", "--no-fork-point", "--onto", tip, removed)

@@ -40,7 +40,7 @@ def log(root, span="main", layout="%s"):
 
 def deliver(root):
     worktree = ManagedWorktree(repository := Repository(root), "a")
-    with scratch_at(repository, "a", repository.tip(worktree.branch)) as scratch:
+    with scratch_at(repository, repository.tip(worktree.branch)) as scratch:
         committer = Committer(scratch, CommitRules(repository), Commands(), worktree.branch)
         return accept_branch(worktree, Job(name="a", message=TASK), committer, "main")
 

@@ -83,7 +83,7 @@ def check(root, command, files, **fields):
     git(root, "checkout", "-q", "--detach")
     commit = commit_files(root, files)
     git(root, "checkout", "-q", "main")
-    with scratch_at(Repository(root), "a", commit) as scratch:
+    with scratch_at(Repository(root), commit) as scratch:
         provision(scratch, commands := Commands(**fields))
         run_command("the check", command, scratch, commands)
 

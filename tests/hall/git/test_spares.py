@@ -43,7 +43,7 @@ def contents(top):
 
 
 def fresh_contents(root):
-    with scratch_at(Repository(root), "a", "HEAD") as scratch:
+    with scratch_at(Repository(root), "HEAD") as scratch:
         return contents(scratch.path)
 
 
@@ -52,19 +52,19 @@ def shell(folder, script):
 
 
 def test_a_reused_scratch_worktree_has_only_the_commit(repository, root, jobs):
-    with scratch_at(repository, "a", "HEAD") as scratch:
+    with scratch_at(repository, "HEAD") as scratch:
         written = (scratch.path / "src/same").stat().st_ctime_ns
         shell(scratch.path, f"{LITTER}\necho 2 > gone/a")
     assert len(git(root, "worktree", "list").splitlines()) == 1
     git(root, "rm", "-rq", "gone")
     commit(root, {"src/old": "2\n", "src/new": ""})
     expected = fresh_contents(root)
-    with scratch_at(repository, "b", "HEAD") as scratch:
+    with scratch_at(repository, "HEAD") as scratch:
         assert contents(scratch.path) == expected
         assert (scratch.path / "src/same").stat().st_ctime_ns == written
         assert not scratch.git("status", "--porcelain") and not scratch.git.commit_at("MERGE_HEAD")
         spare.tidy(root)  # it leaves what is in use
-        with scratch_at(repository, "c", "HEAD") as other:
+        with scratch_at(repository, "HEAD") as other:
             assert other.path != scratch.path and contents(other.path) == expected
     spare.tidy(root, keep_spares=True)
     assert len(jobs.leftovers()) == 2
@@ -77,7 +77,7 @@ def test_a_spare_that_git_would_write_differently_is_not_reused(repository, root
     home = root.parent / "home"
     write_files(home, {"filter": "cat", ".config/git/attributes": "lock filter=own\n"})
     git(root, "config", "filter.own.smudge", "sh ~/filter")
-    with scratch_at(repository, "a", "HEAD") as scratch:
+    with scratch_at(repository, "HEAD") as scratch:
         before = contents(scratch.path)
     umask = os.umask(0o027 if change == "umask" else 0o022)
     try:
@@ -92,7 +92,7 @@ def test_a_spare_that_git_would_write_differently_is_not_reused(repository, root
         elif change == "damage":
             (scratch.spare.folder / "index").write_text("damaged")
         expected = fresh_contents(root)
-        with scratch_at(repository, "a", "HEAD") as scratch:
+        with scratch_at(repository, "HEAD") as scratch:
             assert contents(scratch.path) == expected
     finally:
         os.umask(umask)
@@ -102,17 +102,17 @@ def test_a_spare_that_git_would_write_differently_is_not_reused(repository, root
 def test_files_that_moved_with_their_folders_are_not_reused(repository, root):
     commit(root, {"lib/a": "2\n"})
     git(root, "config", "core.checkStat", "minimal")
-    with scratch_at(repository, "a", "HEAD") as scratch:
+    with scratch_at(repository, "HEAD") as scratch:
         expected = contents(scratch.path)
         shell(scratch.path, "mv lib moved; mv docs lib; mv moved docs")
-    with scratch_at(repository, "a", "HEAD") as scratch:
+    with scratch_at(repository, "HEAD") as scratch:
         assert contents(scratch.path) == expected
 
 
 def test_the_setup_runs_only_if_its_output_may_differ(repository, root):
     def runs_setup(check="true", inputs=("lock",)):
         (log := root.parent / "home/setups").unlink(missing_ok=True)
-        with scratch_at(repository, "a", "HEAD") as scratch:
+        with scratch_at(repository, "HEAD") as scratch:
             provision(scratch, Commands(setup=SETUP, setup_inputs=inputs))
             assert (scratch.path / "deps/inner/installed").read_text() == (root / "lock").read_text()
             assert (scratch.path / "top.log").read_text() == "built\n"
