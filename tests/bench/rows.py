@@ -4,7 +4,6 @@ import asyncio
 import time
 from contextlib import ExitStack
 from functools import partial
-from statistics import median
 
 from tests.bench.fanout import PATIENCE, fan_out
 from tests.bench.model import Answer
@@ -43,32 +42,6 @@ def claude(model, options):
         )
     ours, theirs = found.values()
     yield f"starting 20: {ours:.2f} s, {ours / theirs:.3f} x {theirs:.2f} s"
-
-
-def wake(model, options):
-    for background in (False, True):
-        waits, answered = [], []
-
-        async def script(asked, background=background, waits=waits, answered=answered):
-            if "LEAD" not in asked.task:
-                await asyncio.sleep(0.1)  # by now its parent waits
-                answered.append(time.monotonic())
-                return Answer("REPORT")
-            if "REPORT" in asked.last:
-                waits.append(asked.at - answered[-1])
-            elif asked.steps:
-                return Answer("Waiting.")
-            return (
-                Answer(calls=[spawn("PART", run_in_background=background)])
-                if len(waits) < 50
-                else Answer("Done.")
-            )
-
-        with Site(model) as site:
-            model.script = script
-            site.hall("run", "LEAD")
-            site.check_agents(completed=51)
-        yield f"{'background' if background else 'foreground'}: {median(waits) * 1000:.1f} ms"
 
 
 def commands(model, options):
@@ -148,4 +121,4 @@ def history(model, options):
             yield f"{name}: {with_history:.3f} s, {with_history / without:.2f} x an empty store"
 
 
-ROWS = (claude, wake, commands, idle, history)
+ROWS = (claude, commands, idle, history)

@@ -57,35 +57,42 @@ def waiting(model, options):
     yield f"each agent: {now:.3f} MB (target 0.2), {now / released:.3f} x the released {released:.1f} MB"
 
 
-def wake_parked(model, options):
-    def measure(background, park_after):
-        waits, answered = [], []
-
-        async def script(asked):
-            if "LEAD" not in asked.task:
-                await asyncio.sleep(0.1)  # by now its parent waits
-                while not park_after and agents(site)[0].pid:
-                    await asyncio.sleep(0.05)
-                answered.append(time.monotonic())
-                return Answer("REPORT")
-            if "REPORT" in asked.last:
-                waits.append(asked.at - answered[-1])
-            elif asked.steps:
-                return Answer("Waiting.")
-            more = [spawn("PART", run_in_background=background)]
-            return Answer(calls=more) if len(waits) < 30 else Answer("Done.")
-
-        with Site(model) as site:
-            model.script = script
-            site.write(".raider-hall.yml", f"park_after: {park_after}\n")
-            site.hall("run", "LEAD")
-            site.check_agents(completed=31)
-        return median(waits) * 1000
-
+def wake(model, options):
     for background in (False, True):
-        kept, parked = measure(background, FOR_EVER), measure(background, 0)
+        yield f"{'background' if background else 'foreground'}: {_wake_ms(model, background, 50):.1f} ms"
+
+
+def wake_parked(model, options):
+    for background in (False, True):
+        kept, parked = (_wake_ms(model, background, 30, park_after) for park_after in (FOR_EVER, 0))
         kind = "background" if background else "foreground"
         yield f"{kind}: {parked:.1f} ms (target 25), {parked / kept:.2f} x the {kept:.1f} ms with a process"
 
 
-ROWS = (waiting, wake_parked)
+def _wake_ms(model, background, count, park_after=FOR_EVER):
+    """The median time from a subagent's answer to its parent's next request."""
+    waits, answered = [], []
+
+    async def script(asked):
+        if "LEAD" not in asked.task:
+            await asyncio.sleep(0.1)  # by now its parent waits
+            while not park_after and agents(site)[0].pid:
+                await asyncio.sleep(0.05)
+            answered.append(time.monotonic())
+            return Answer("REPORT")
+        if "REPORT" in asked.last:
+            waits.append(asked.at - answered[-1])
+        elif asked.steps:
+            return Answer("Waiting.")
+        more = [spawn("PART", run_in_background=background)]
+        return Answer(calls=more) if len(waits) < count else Answer("Done.")
+
+    with Site(model) as site:
+        model.script = script
+        site.write(".raider-hall.yml", f"park_after: {park_after}\n")
+        site.hall("run", "LEAD")
+        site.check_agents(completed=count + 1)
+    return median(waits) * 1000
+
+
+ROWS = (waiting, wake, wake_parked)
